@@ -1,0 +1,47 @@
+"""Notes and progress. Both go to standard error, so that standard output holds results alone."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+log = logging.getLogger("maf")
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts finished steps: a bar on a terminal, and a line now and then in a log."""
+    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(what, total=total)
+            yield lambda steps: bar.advance(task, steps)
+        return
+
+    done, last = 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, last
+        done += steps
+        if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            log.info(f"{what}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    yield advance
+
+
+def some(names: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+    """The first few names, and how many more there are."""
+    shown = separator.join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown}{separator}and {len(names) - most:,} more"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

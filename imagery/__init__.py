@@ -1,0 +1,1 @@
+"""Files to arrays: finding, decoding, bands, nodata, resizing and scene windows."""

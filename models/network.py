@@ -1,0 +1,84 @@
+"""The whole classifier, from pixels to probabilities, built from its model card."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from ..core.card import Card
+from ..core.errors import UsageError
+from . import backbones
+from .activation import MAF
+from .baselines import Perceptron, SparseCoder
+from .patching import patch
+
+
+class Network(nn.Module):
+    """Takes (batch, rows, columns, bands) as `imagery` gives it, and normalises it itself."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, body: nn.Module, card: Card) -> None:
+        super().__init__()
+        self.body, self.temperature = body, card.temperature
+        self.register_buffer("mean", torch.tensor([band.mean for band in card.inputs.bands]).view(-1, 1, 1))
+        self.register_buffer("scale", torch.tensor([1 / band.std for band in card.inputs.bands]).view(-1, 1, 1))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """To what `body` takes: (batch, bands, rows, columns). TensorRT can transpose only after the cast."""
+        return (pixels.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.scale
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return torch.softmax(self.body(self.normalise(pixels)).to(self.mean.dtype) / self.temperature, dim=1)
+
+
+def build(card: Card, pretrain: Callable[[nn.Module], None] | None = None, init: str = "identity") -> Network:
+    """`pretrain` fills the backbone with weights while it still has its first form."""
+    plan, inputs, classes = card.architecture, card.inputs, len(card.classes)
+    if plan.model == "sparse-coding":
+        return Network(SparseCoder(len(inputs.bands), classes), card)
+    if plan.model == "mlp":
+        body = Perceptron(len(inputs.bands), inputs.size, classes)
+    else:
+        body = backbones.create(plan.model)
+        if pretrain:
+            pretrain(body)
+        backbones.split_norm_and_activation(body)
+        backbones.fit_stem(body, [band.colour for band in inputs.bands])
+        if plan.stages:
+            backbones.cut(body, plan.stages, len(inputs.bands), classes)
+        else:
+            backbones.fit_head(body, classes)
+    return Network(patch(body, plan.activations, plan.placement, init) if plan.activations else body, card)
+
+
+def count_macs(network: Network, card: Card) -> int:
+    """The multiply-adds of one image. It refuses a size that the network cannot take, and names those that it can."""
+    shapes_only = copy.deepcopy(network).eval().to("meta")
+
+    def count(size: int) -> int:
+        try:
+            with torch.no_grad(), FlopCounterMode(display=False) as counter:
+                shapes_only(torch.zeros(1, size, size, len(card.inputs.bands), device="meta"))
+        except (RuntimeError, AssertionError):
+            return 0
+        return counter.get_total_flops() // 2
+
+    if macs := count(card.inputs.size):
+        return macs
+    larger = range(card.inputs.size + 1, 257)
+    least = next((size for size in larger if count(size)), None)
+    takes = "none up to 256" if least is None else f"{least} or more" if count(least + 1) else f"only {least}"
+    raise UsageError(f"{card.architecture.model} cannot take --image-size {card.inputs.size}. It takes {takes}.")
+
+
+def with_sites(network: Network, replacement: Callable[[str, MAF], nn.Module]) -> Network:
+    """A copy for inference, with each MAF swapped for another form of it."""
+    network = copy.deepcopy(network).eval()
+    for name, module in list(network.named_modules()):
+        if isinstance(module, MAF):
+            network.set_submodule(name, replacement(name.rpartition(".")[2], module))
+    return network

@@ -1,0 +1,45 @@
+"""Edit a network's forward pass through `torch.fx`, and keep its class, its attributes and its train and eval modes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import fx, nn
+
+from ..core.errors import MafError, first_line
+from .activation import MAF
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return isinstance(m, MAF) or super().is_leaf_module(m, module_qualified_name)
+
+
+def trace(network: nn.Module) -> fx.Graph:
+    try:
+        return _Tracer().trace(network)
+    except Exception as error:  # Tracing runs the network's own code, which may raise anything.
+        raise MafError(
+            f"{type(network).__name__} cannot be traced with torch.fx: {first_line(error)}. "
+            "Choose another model, or keep its own activations with --activations none."
+        ) from error
+
+
+def rewrite(network: M, edit: Callable[[fx.Graph], None]) -> M:
+    """Change `network` in place. A trace fixes `self.training`, so `edit` gets one graph for each mode."""
+    modes = {module: module.training for module in network.modules()}
+    graphs = {training: trace(network.train(training)) for training in (True, False)}
+    for module, training in modes.items():
+        module.training = training
+    forwards = {}
+    for training, graph in graphs.items():
+        edit(graph)
+        forwards[training] = type(fx.GraphModule(network, graph)).forward
+
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return forwards[self.training](self, *args, **kwargs)  # type: ignore[arg-type]
+
+    forward.__wrapped__ = forwards[False]  # type: ignore[attr-defined]  # A later trace reads the arguments from it.
+    network.__class__ = type(type(network).__name__, (type(network),), {"forward": forward})
+    return network

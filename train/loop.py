@@ -1,0 +1,234 @@
+"""The training loop: steps, an average of the weights, and a score after each epoch."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, distributed, nn
+
+from ..core.console import duration, log, progress
+from ..core.errors import MafError
+from ..models.backbones import head_of
+from ..models.network import Network
+from ..models.patching import sites
+from . import losses
+from .augment import augment, mix
+from .hardware import Hardware
+from .settings import Settings
+from .store import Store
+
+UNLABELLED = -1
+_TEACHER_SHARE = 0.7
+_STEPS_BEFORE_ESTIMATE = 6
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split: rows of the store, and the class of each or UNLABELLED."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Teacher:
+    network: Network
+    size: int
+
+
+class Trainer:
+    """Trains `network`, and keeps in `average` the moving average of its weights, which is what gets scored and saved.
+
+    All randomness is seeded from the run's seed and the epoch, so a resumed run repeats an unbroken one.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        store: Store,
+        training: Part,
+        classes: int,
+        settings: Settings,
+        machine: Hardware,
+        teacher: Teacher | None,
+    ) -> None:
+        assert settings.batch_size and settings.epochs
+        self.network, self.store, self.training, self.classes = network, store, training, classes
+        self.settings, self.machine, self.teacher = settings, machine, teacher
+        for each in (network, *([teacher.network] if teacher else [])):
+            each.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.half = machine.half_type(network, settings.precision)
+        self.optimizer = _optimizer(network, settings)
+        self.scaler = torch.GradScaler(machine.device.type, enabled=self.half == torch.float16)
+        self.body = nn.parallel.DistributedDataParallel(network.body) if machine.world > 1 else network.body
+        # Batches of nearly one size use every image, and none is too small for BatchNorm.
+        images = len(training.rows)
+        self.steps = min(math.ceil(images / settings.batch_size), images // (2 * machine.world))
+        if not self.steps:
+            raise MafError(f"{images} training images are too few for {machine.world} processes. Start fewer.")
+        self.total = self.steps * settings.epochs
+        counts = np.bincount(training.labels[training.labels != UNLABELLED], minlength=classes).clip(1)
+        weights = counts**-settings.balance
+        self.class_weights = torch.tensor(weights / np.average(weights, weights=counts)).float().to(machine.device)
+        self._moments: list[float] = []
+
+    def epoch(self, number: int) -> float:
+        """Train for epoch `number` (from 1), and return the mean loss."""
+        order = np.random.default_rng([self.settings.seed, number]).permutation(len(self.training.rows))
+        torch.manual_seed(hash((self.settings.seed, number, self.machine.rank)) % 2**63)
+        self.network.train()
+        total = torch.zeros((), device=self.machine.device)
+        with progress(f"Epoch {number} of {self.settings.epochs}", len(order)) as advance:
+            for step, batch in enumerate(np.array_split(order, self.steps), (number - 1) * self.steps):
+                total += self.step(step, *self.load(batch[self.machine.rank :: self.machine.world]))
+                advance(len(batch))
+                self._estimate(step)
+        if self.machine.world > 1:
+            distributed.all_reduce(total)
+        if not total.isfinite():
+            raise MafError(f"The loss stopped being finite in epoch {number}. Train again with a lower --lr.")
+        return float(total) / self.steps / self.machine.world
+
+    def load(self, batch: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The augmented input of the network's body, and targets that are all zero for an unlabelled image."""
+        x = augment(self._normalised(self.training.rows[batch]), self.settings.augment)
+        labels = torch.from_numpy(self.training.labels[batch]).to(x.device, non_blocking=True)
+        x, targets = mix(x, F.one_hot(labels + 1, self.classes + 1)[:, 1:].float(), self.settings.mix)
+        return x.contiguous(memory_format=torch.channels_last), targets
+
+    def step(self, step: int, x: Tensor, targets: Tensor) -> Tensor:
+        warm = self.settings.warmup * self.total
+        rate = (
+            (step + 1) / (warm + 1)
+            if step < warm
+            else (1 + math.cos(math.pi * (step - warm) / (self.total - warm))) / 2
+        )
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * rate
+        with torch.autocast(x.device.type, self.half, enabled=self.half is not None):
+            logits, taught = self.body(x), self._taught(x)
+        loss = self._loss(logits.float(), targets, taught)
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        span = max(1, min(self.settings.ema * self.total, (step + 1) / 4))
+        with torch.no_grad():
+            torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), 1 / span)
+        return loss.detach()
+
+    def _loss(self, logits: Tensor, targets: Tensor, taught: Tensor | None) -> Tensor:
+        settings, labelled = self.settings, targets.sum(1, keepdim=True)
+        smooth = targets / labelled.clamp(min=1e-6) * (1 - settings.smoothing) + settings.smoothing / self.classes
+        if settings.loss == "bi-tempered":
+            each = losses.bi_tempered(logits, smooth, settings.t1, settings.t2)
+        else:
+            each = losses.cross_entropy(logits, smooth)
+        loss = (each * (targets @ self.class_weights)).mean()
+        return loss if taught is None else torch.lerp(loss, losses.distillation(logits, taught).mean(), _TEACHER_SHARE)
+
+    @torch.no_grad()
+    def _taught(self, x: Tensor) -> Tensor | None:
+        """The teacher's logits for the very images that the student sees."""
+        if self.teacher is None:
+            return None
+        teacher = self.teacher.network
+        x = (x / self.network.scale + self.network.mean - teacher.mean) * teacher.scale
+        if x.shape[2] != self.teacher.size:
+            x = F.interpolate(x, self.teacher.size, mode="bilinear", antialias=x.shape[2] > self.teacher.size)
+        return teacher.body(x).float() / teacher.temperature
+
+    def _normalised(self, rows: np.ndarray) -> Tensor:
+        pixels = self.store.take(rows)
+        if self.machine.device.type == "cuda":
+            pixels = pixels.pin_memory().to(self.machine.device, non_blocking=True)
+        return self.network.normalise(pixels)
+
+    def _batches(self, rows: np.ndarray) -> Iterator[Tensor]:
+        count = max(1, len(rows) // (self.settings.batch_size or 1))
+        return (self._normalised(batch) for batch in np.array_split(rows, count) if len(batch))
+
+    @torch.no_grad()
+    def logits(self, rows: np.ndarray) -> Tensor:
+        """The averaged network's logits in FP32, each image once however many processes there are."""
+        # Averaged weights need BatchNorm statistics of their own, and a short run has not settled any.
+        count = min(max(len(self.training.rows) // 16, 256), 2048)
+        sample = np.random.default_rng(self.settings.seed).permutation(self.training.rows)[:count]
+        with torch.autocast(self.machine.device.type, self.half, enabled=self.half is not None):
+            torch.optim.swa_utils.update_bn(self._batches(sample), self.average.body)
+        self.average.eval()
+        rank, world = self.machine.rank, self.machine.world
+        logits = torch.zeros(len(rows), self.classes, device=self.machine.device)
+        if len(mine := rows[rank::world]):
+            logits[rank::world] = torch.cat([self.average.body(x) for x in self._batches(mine)])
+        if world > 1:
+            distributed.all_reduce(logits)
+        return logits.cpu()
+
+    def _estimate(self, step: int) -> None:
+        if len(self._moments) < _STEPS_BEFORE_ESTIMATE:
+            self._moments.append(time.perf_counter())
+            if len(self._moments) == _STEPS_BEFORE_ESTIMATE:
+                scoring = 1.1 + 0.35 * min(1, 256 / len(self.training.rows))
+                left = float(np.median(np.diff(self._moments))) * (self.total - step) * scoring
+                log.info(f"This will take about {duration(left)}.")
+
+    def state(self) -> dict[str, Tensor]:
+        """All that `restore` needs to go on as if training had not stopped."""
+        state = {f"network.{name}": value for name, value in self.network.state_dict().items()}
+        state |= {f"average.{name}": value for name, value in self.average.state_dict().items()}
+        for place, values in self.optimizer.state_dict()["state"].items():
+            state |= {f"optimizer.{place}.{name}": value for name, value in values.items()}
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+        self.network.load_state_dict(under("network."))
+        self.average.load_state_dict(under("average."))
+        saved = self.optimizer.state_dict()
+        parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        for key, value in under("optimizer.").items():
+            place, name = key.split(".")
+            like = parameters[int(place)]  # The fused optimisers take a state to lie in memory as its weight does.
+            laid_out = torch.empty_like(like).copy_(value) if value.shape == like.shape else value
+            saved["state"].setdefault(int(place), {})[name] = laid_out
+        self.optimizer.load_state_dict(saved)
+
+
+def default_rate(network: Network, settings: Settings) -> float:
+    """Depthwise networks and untrained ones take larger steps, and those without BatchNorm smaller ones."""
+    modules = list(network.modules())
+    if not any(isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in modules):
+        rate = 1e-4
+    elif settings.weights == "none" or any(isinstance(module, nn.Conv2d) and module.groups > 1 for module in modules):
+        rate = 3e-3
+    else:
+        rate = 7e-4
+    return float(
+        f"{rate * math.sqrt((settings.batch_size or 64) / 64) * (10 if settings.optimizer == 'sgd' else 1):.2g}"
+    )
+
+
+def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
+    blends = {site.weights.requires_grad_(settings.maf_lr > 0) for site in sites(network).values()}
+    head = set(network.get_submodule(head_of(network)).parameters())
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in network.parameters():
+        peak = settings.maf_lr if parameter in blends else (settings.lr or 0) * (3 if parameter in head else 1)
+        if parameter.requires_grad:
+            groups.setdefault((peak, settings.weight_decay if parameter.ndim > 1 else 0), []).append(parameter)
+    listed: list[dict[str, Any]] = [
+        {"params": parameters, "peak": peak, "weight_decay": decay} for (peak, decay), parameters in groups.items()
+    ]
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(listed, momentum=0.9, fused=True)
+    return torch.optim.AdamW(listed, fused=True)

@@ -1,0 +1,224 @@
+"""One training run, from the data to a finished run folder."""
+
+import csv
+import hashlib
+import logging
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from ..core.card import Card
+from ..core.console import duration, log, some
+from ..core.errors import ImageError, MafError
+from ..core.files import PathLike, claim
+from ..core.reading import Reading
+from ..core.stored import open_model
+from ..imagery.find import find_images
+from ..imagery.labels import Example, read_labels
+from ..imagery.pixels import Reader
+from ..models.baselines import BASELINES, SparseCoder
+from . import folder, splits, start, survey
+from .hardware import Hardware, hardware
+from .loop import UNLABELLED, Part, Trainer, default_rate
+from .losses import fit_temperature
+from .settings import Settings, read_config, split_options
+from .store import Store
+
+History = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`accuracy` is that of the saved weights on the validation split. `failed` names each image that was left out."""
+
+    folder: Path
+    card: Card
+    accuracy: float
+    history: History
+    failed: tuple[str, ...] = ()
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: bool = True,
+    **options: Any,
+) -> Run:
+    """Train on `data`, and write the run folder `out`. `options` are those of `maf-train`, and outrank `config`."""
+    data, out = Path(data), Path(out)
+    options = (read_config(Path(config)) if config else {}) | options
+    stored = folder.stored_settings(out) if resume else None
+    if stored:
+        options = stored["options"] | options
+    elif earlier := start.earlier_run(split_options(options)[0].weights):
+        options = start.inherited_options(earlier) | options
+    settings, reading = split_options(options)
+    if settings.model in BASELINES and settings.weights == "imagenet":
+        settings = replace(settings, weights="none")
+    start.architecture_of(settings)  # A misspelt activation need not wait for the data to be read.
+
+    with ExitStack() as stack:
+        machine = stack.enter_context(hardware(settings))
+        if machine.rank:
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+        else:
+            stack.enter_context(claim(out))
+            folder.check_free(out, data, resume, overwrite)
+        tiles = Path(stack.enter_context(tempfile.TemporaryDirectory())) if settings.labels else None
+        return _run(_examples(data, tiles, settings, reading), tiles, out, settings, reading, machine, stored, report)
+
+
+def _examples(data: Path, tiles: Path | None, settings: Settings, reading: Reading) -> list[Example]:
+    if tiles is None:
+        return read_labels(data)
+    from ..imagery.cutting import cut_tiles
+
+    size = settings.tile_size or settings.image_size or 64
+    return cut_tiles(data, Path(settings.labels or ""), settings.label_field, size, reading, tiles)
+
+
+def _prepare(
+    examples: list[Example], settings: Settings, reading: Reading, threads: int
+) -> tuple[list[Example], Card, str, list[ImageError]]:
+    """The usable examples with their splits, the card, a digest of the data, and the errors of the rest."""
+    paths = list(dict.fromkeys(example.path for example in examples))
+    seen = [example.path for example in examples if example.split != "test"] or paths
+    inputs = survey.first_inputs(seen, reading, settings.image_size)
+    reader = Reader(inputs, replace(reading, alpha=inputs.reading.alpha))
+    found = survey.look_at(paths, reader, threads)
+    looks = {path: look for path, look in found.items() if not isinstance(look, ImageError)}
+    errors = [look for look in found.values() if isinstance(look, ImageError)]
+    _warn_of(errors)
+    examples = splits.split([example for example in examples if example.path in looks], looks, settings)
+    classes = splits.classes_of(examples)
+    survey.report_flaws(examples, looks)
+    inputs = survey.measured(reader, [example for example in examples if example.split == "train"], looks)
+    content = repr([(looks[example.path].digest, example.label, example.split) for example in examples])
+    card = Card(classes, inputs, start.architecture_of(settings), notes=settings.notes)
+    return examples, card, hashlib.sha256(content.encode()).hexdigest(), errors
+
+
+def _warn_of(errors: Sequence[ImageError]) -> None:
+    if errors:
+        log.warning(f"Left out {len(errors):,} images:\n  " + some(errors, 20, "\n  "))
+
+
+def _run(
+    examples: list[Example],
+    tiles: Path | None,
+    out: Path,
+    settings: Settings,
+    reading: Reading,
+    machine: Hardware,
+    stored: dict[str, Any] | None,
+    report: bool,
+) -> Run:
+    examples, card, content, errors = _prepare(examples, settings, reading, machine.threads)
+    settings = settings.for_data(sum(example.split == "train" for example in examples), card.inputs.size)
+    if stored:
+        folder.check_unchanged(stored, folder.options_of(settings, reading), card, content)
+    resuming = stored is not None and (out / folder.STATE).exists()
+    if stored and not resuming and (out / folder.HISTORY).exists():
+        log.info(f"The run in {out} has finished already.")
+        with open(out / folder.HISTORY, newline="") as file:
+            return _result(out, [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)], [])
+    network, card = start.start_network(card, settings, resuming)
+    settings = replace(settings, lr=settings.lr or default_rate(network, settings))
+    teacher = start.load_teacher(settings.teacher, card) if settings.teacher else None
+    unlabelled = list(find_images([settings.unlabeled])) if settings.unlabeled else []
+
+    paths = dict.fromkeys([example.path for example in examples if example.split != "test"] + unlabelled)
+    reader = Reader(card.inputs, replace(reading, alpha=card.inputs.reading.alpha))
+    with closing(Store(list(paths), reader, machine.threads, out.parent)) as store:
+        _warn_of(store.errors)
+        training, validation = (_part(examples, name, card, store) for name in ("train", "val"))
+        if len(training.rows) < 2 or not len(validation.rows):
+            raise MafError("Too few images are left to train and validate on. Correct those named above.")
+        spare = np.array([store.rows[path] for path in unlabelled if path in store.rows], int)
+        everything = Part(
+            np.append(training.rows, spare), np.append(training.labels, [UNLABELLED] * len(spare)).astype(int)
+        )
+        machine.wait_for_all()
+        if not resuming and not machine.rank:
+            folder.begin(out, folder.options_of(settings, reading), card, content, examples, tiles)
+        if isinstance(network.body, SparseCoder) and not resuming:
+            from .dictionary import learn_dictionary
+
+            learn_dictionary(network, store, everything.rows, settings.seed, None if machine.rank else out)
+        trainer = Trainer(
+            network, store, everything if teacher else training, len(card.classes), settings, machine, teacher
+        )
+        log.info(
+            f"Training {settings.model} on {machine.device} in {str(trainer.half or 'float32').removeprefix('torch.')}: "
+            f"{len(training.rows):,} images of {len(card.classes)} classes at {card.inputs.size} px, "
+            f"{len(validation.rows):,} to validate, {settings.epochs} epochs of batch {settings.batch_size}."
+        )
+        history = _fit(trainer, validation, card, out, resuming)
+    machine.wait_for_all()
+    run = _result(out, history, errors + store.errors)
+    if not machine.rank:
+        if report:
+            from .report import write_report
+
+            write_report(run.folder, history, reading, settings)
+        (out / folder.STATE).unlink()
+    return run
+
+
+def _part(examples: Sequence[Example], split: str, card: Card, store: Store) -> Part:
+    chosen = [example for example in examples if example.split == split and example.path in store.rows]
+    places = {name: place for place, name in enumerate(card.classes)}
+    return Part(np.array([store.rows[each.path] for each in chosen]), np.array([places[each.label] for each in chosen]))
+
+
+def _best(history: History) -> dict[str, float]:
+    return max(history, key=lambda row: (row["val_balanced_accuracy"], -row["val_loss"]))
+
+
+def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bool) -> History:
+    settings, labels = trainer.settings, torch.from_numpy(validation.labels)
+    history: History = []
+    if resuming:
+        state, history = folder.load_progress(out)
+        trainer.restore(state)
+        log.info(f"Resuming after epoch {len(history)}.")
+    for epoch in range(len(history) + 1, (settings.epochs or 0) + 1):
+        if settings.patience and history and epoch - _best(history)["epoch"] > settings.patience:
+            log.info(f"Stopping early: no gain in {settings.patience} epochs.")
+            break
+        began = time.perf_counter()
+        loss, logits = trainer.epoch(epoch), trainer.logits(validation.rows)
+        if not logits.isfinite().all():
+            raise MafError(f"The network's outputs stopped being finite in epoch {epoch}. Try a lower --lr.")
+        right = (logits.argmax(1) == labels).double()
+        scores = {
+            "train_loss": loss,
+            "val_loss": F.cross_entropy(logits, labels),
+            "val_accuracy": right.mean(),
+            "val_balanced_accuracy": torch.stack([right[labels == label].mean() for label in labels.unique()]).mean(),
+            "seconds": time.perf_counter() - began,
+        }
+        history.append(row := {"epoch": epoch} | {name: round(float(score), 6) for name, score in scores.items()})
+        if not trainer.machine.rank:
+            if _best(history) is row:
+                folder.save_best(out, trainer.average, replace(card, temperature=fit_temperature(logits, labels)))
+            folder.save_progress(out, trainer.state(), history)
+        log.info(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {right.mean():.2%}, {duration(row['seconds'])}.")
+    return history
+
+
+def _result(out: Path, history: History, errors: Sequence[ImageError]) -> Run:
+    return Run(out, open_model(out).card, _best(history)["val_accuracy"], history, tuple(map(str, errors)))
