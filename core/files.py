@@ -1,8 +1,10 @@
 """Outputs that appear whole or not at all, and never replace a file unasked."""
 
+import glob
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,21 +27,28 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool, inputs: Iterable[Pat
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write in place of `path`; it takes the final name only if the block succeeds.
+def aside(path: Path) -> Iterator[Path]:
+    """Yield a scratch path on the same disk as `path`.
 
-    It lies in a hidden folder of its own, under the final file name, since some formats go by the name or keep
-    journals beside it.
+    It has the same name, in a hidden folder of its own, since some formats go by the name or keep files beside it.
     """
-    aside = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    aside.mkdir(parents=True, exist_ok=True)
-    try:
-        yield aside / path.name
-        with open(aside / path.name, "rb+") as written:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as folder:
+        try:
+            yield Path(folder, path.name)
+        except OSError as error:
+            error.filename = error.filename or path
+            raise
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write in place of `path`; it takes the final name only if the block succeeds."""
+    with aside(path) as scratch:
+        yield scratch
+        with open(scratch, "rb+") as written:
             os.fsync(written.fileno())
-        os.replace(aside / path.name, path)
-    finally:
-        shutil.rmtree(aside, ignore_errors=True)
+        os.replace(scratch, path)
 
 
 @contextmanager
@@ -53,6 +62,8 @@ def claim(path: Path) -> Iterator[None]:
     except Timeout as error:
         raise MafError(f"Another job is writing {path}. Wait for it, or choose another name.") from error
     try:
+        for left in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):  # The scratch of a job that was killed.
+            shutil.rmtree(left, ignore_errors=True)
         yield
     finally:
         with suppress(OSError):
@@ -67,8 +78,8 @@ def digest(path: Path) -> str:
 
 def write(path: Path, content: bytes | str) -> None:
     """Write a whole file atomically."""
-    with atomic(path) as aside:
-        aside.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    with atomic(path) as scratch:
+        scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
 def cache_folder() -> Path:

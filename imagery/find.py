@@ -23,6 +23,18 @@ def find_images(inputs: Iterable[PathLike]) -> Iterator[str]:
     return _find(inputs)
 
 
+def listed_paths(source: PathLike) -> Iterator[str]:
+    """The lines of a text file, or of standard input for "-", as they come. Relative paths start from here."""
+    piped = os.fspath(source) == "-"
+    with open(0 if piped else source, encoding="utf-8-sig", errors="surrogateescape", closefd=not piped) as lines:
+        for line in filter(str.strip, lines):
+            if "\0" in line:
+                raise MafError(f"{source} is not UTF-8 text with one path a line. Save it as that.")
+            path = line.rstrip("\n")
+            path = path if os.path.lexists(path) else path.strip().strip('"')
+            yield from find_images([path]) if os.path.isdir(path) else [path]
+
+
 def _find(inputs: list[str]) -> Iterator[str]:
     folders: set[str] = set()
     named: dict[str, set[str]] = {}

@@ -48,6 +48,15 @@ def clean(stored: np.ndarray, hidden: np.ndarray | None, how: Plan) -> Values:
     return Values(stored, np.logical_or.reduce(marks) if marks else None)
 
 
+def gaps(missing: np.ndarray) -> np.ndarray:
+    """The pixels (rows, columns) that lack most of their bands."""
+    return 2 * np.count_nonzero(missing, axis=2) > missing.shape[2]
+
+
+def mostly_missing(values: Values) -> bool:
+    return values.missing is not None and bool(gaps(values.missing).mean() > 0.5)
+
+
 def finish(values: Values, inputs: Inputs) -> np.ndarray:
     """Fill nodata with the training mean, and stretch to the model's size and data type."""
     data = values.data

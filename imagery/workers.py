@@ -34,7 +34,8 @@ class Workers:
     def read_all(self, paths: Sequence[str]) -> tuple[np.ndarray, dict[int, ImageError]]:
         began = time.perf_counter()
         busy = self._reading > max(_SECONDS_TO_START, 0.6 * (began - self._began)) and self._files > 200
-        if self._processes or (busy and self._threads > 1):
+        files = all(isinstance(path, str) for path in paths)
+        if files and (self._processes or (busy and self._threads > 1)):
             return self._ask(paths)
         result = self._reader.read_all(paths)
         self._reading += time.perf_counter() - began

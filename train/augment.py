@@ -9,16 +9,18 @@ _SMALLEST_CROP = 0.7
 _JITTER = 0.1
 
 
-def augment(x: Tensor, kind: str) -> Tensor:
+def augment(x: Tensor, kind: str, strong: bool) -> Tensor:
     """`x` is normalised (batch, bands, rows, columns).
 
-    Each image is flipped at random, and "overhead" ones get quarter turns too, since they have no up. Half are
-    cropped. Contrast and brightness move a little, in all bands alike, so that the spectrum keeps its shape.
+    Each image is flipped at random, and "overhead" ones get quarter turns too, since they have no up. If `strong`,
+    half are cropped, and contrast and brightness move a little: in all bands alike, so a spectrum keeps its shape.
     """
     if kind == "none":
         return x
     count = len(x)
-    zoom = torch.where(torch.rand(count, 1) < 0.5, 1, torch.empty(count, 2).uniform_(_SMALLEST_CROP, 1))
+    zoom = torch.where(
+        torch.rand(count, 1) < (0.5 if strong else 1), 1, torch.empty(count, 2).uniform_(_SMALLEST_CROP, 1)
+    )
     signs = torch.randint(2, (count, 2)) * 2 - 1
     if kind == "photo":
         signs[:, 1] = 1
@@ -28,7 +30,8 @@ def augment(x: Tensor, kind: str) -> Tensor:
     shift = (1 - zoom) * torch.empty(count, 2).uniform_(-1, 1)
     grid = F.affine_grid(torch.cat([linear, shift[..., None]], 2).to(x.device), list(x.shape), align_corners=False)
     gain, lift = torch.empty(2, count, 1, 1, 1).uniform_(-_JITTER, _JITTER).to(x.device)
-    return F.grid_sample(x, grid, padding_mode="border", align_corners=False).mul_(1 + gain).add_(lift)
+    x = F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    return x.mul_(1 + gain).add_(lift) if strong else x
 
 
 def mix(x: Tensor, targets: Tensor, chance: float) -> tuple[Tensor, Tensor]:

@@ -25,6 +25,7 @@ from .store import Store
 
 UNLABELLED = -1
 _TEACHER_SHARE = 0.7
+_EPOCHS_TO_OVERFIT = 10  # In a shorter run, crops and jitter only slow learning down.
 _STEPS_BEFORE_ESTIMATE = 6
 
 
@@ -98,7 +99,8 @@ class Trainer:
 
     def load(self, batch: np.ndarray) -> tuple[Tensor, Tensor]:
         """The augmented input of the network's body, and targets that are all zero for an unlabelled image."""
-        x = augment(self._normalised(self.training.rows[batch]), self.settings.augment)
+        strong = (self.settings.epochs or 0) >= _EPOCHS_TO_OVERFIT
+        x = augment(self._normalised(self.training.rows[batch]), self.settings.augment, strong)
         labels = torch.from_numpy(self.training.labels[batch]).to(x.device, non_blocking=True)
         x, targets = mix(x, F.one_hot(labels + 1, self.classes + 1)[:, 1:].float(), self.settings.mix)
         return x.contiguous(memory_format=torch.channels_last), targets
@@ -204,8 +206,11 @@ class Trainer:
         self.optimizer.load_state_dict(saved)
 
 
-def default_rate(network: Network, settings: Settings) -> float:
-    """Depthwise networks and untrained ones take larger steps, and those without BatchNorm smaller ones."""
+def default_rate(network: Network, settings: Settings, images: int) -> float:
+    """Depthwise networks and untrained ones take larger steps, and those without BatchNorm smaller ones.
+
+    With few `images`, pretrained weights are worth more than what replaces them, and are moved less.
+    """
     modules = list(network.modules())
     if not any(isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in modules):
         rate = 1e-4
@@ -213,6 +218,8 @@ def default_rate(network: Network, settings: Settings) -> float:
         rate = 3e-3
     else:
         rate = 7e-4
+    if settings.weights != "none":
+        rate *= min(1, max(0.4, (images / 16_000) ** 0.35))
     return float(
         f"{rate * math.sqrt((settings.batch_size or 64) / 64) * (10 if settings.optimizer == 'sgd' else 1):.2g}"
     )

@@ -127,7 +127,8 @@ def _run(
     report: bool,
 ) -> Run:
     examples, card, content, errors = _prepare(examples, settings, reading, machine.threads)
-    settings = settings.for_data(sum(example.split == "train" for example in examples), card.inputs.size)
+    images = sum(example.split == "train" for example in examples)
+    settings = settings.for_data(images, card.inputs.size)
     if stored:
         folder.check_unchanged(stored, folder.options_of(settings, reading), card, content)
     resuming = stored is not None and (out / folder.STATE).exists()
@@ -136,7 +137,7 @@ def _run(
         with open(out / folder.HISTORY, newline="") as file:
             return _result(out, [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)], [])
     network, card = start.start_network(card, settings, resuming)
-    settings = replace(settings, lr=settings.lr or default_rate(network, settings))
+    settings = replace(settings, lr=settings.lr or default_rate(network, settings, images))
     teacher = start.load_teacher(settings.teacher, card) if settings.teacher else None
     unlabelled = list(find_images([settings.unlabeled])) if settings.unlabeled else []
 
