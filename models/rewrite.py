@@ -1,5 +1,6 @@
 """Edit a network's forward pass through `torch.fx`, and keep its class, its attributes and its train and eval modes."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -43,3 +44,19 @@ def rewrite(network: M, edit: Callable[[fx.Graph], None]) -> M:
     forward.__wrapped__ = forwards[False]  # type: ignore[attr-defined]  # A later trace reads the arguments from it.
     network.__class__ = type(type(network).__name__, (type(network),), {"forward": forward})
     return network
+
+
+def fold_batch_norm(network: nn.Module) -> None:
+    """Fold each BatchNorm into the convolution before it, for inference. A network that cannot be traced keeps them."""
+    try:
+        calls = [node for node in trace(network.eval()).nodes if node.op == "call_module"]
+    except MafError:
+        return
+    uses = Counter(node.target for node in calls)
+    for node in calls:
+        source = node.args[0] if node.args else None
+        if source in calls and len(source.users) == 1 == uses[source.target] == uses[node.target]:
+            conv, norm = network.get_submodule(source.target), network.get_submodule(node.target)
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                network.set_submodule(source.target, nn.utils.fuse_conv_bn_eval(conv, norm))
+                network.set_submodule(node.target, nn.Identity())

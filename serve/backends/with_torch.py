@@ -1,6 +1,5 @@
 """PyTorch, for run folders. On a GPU: FP16, channels-last, folded BatchNorm, fused MAFs and CUDA graphs."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,12 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...core.errors import MafError
 from ...core.stored import StoredModel
 from ...models import weights
 from ...models.baselines import SparseCoder
 from ...models.network import Network
-from ...models.rewrite import trace
+from ...models.rewrite import fold_batch_norm
 from .contract import Backend, Serving, Slot, Statement, Unavailable
 
 _GPU_SLOTS = 3
@@ -49,22 +47,10 @@ def load(model: StoredModel, serving: Serving, device: str, images: int | None) 
 
 
 def for_inference(network: Network, half: bool) -> Network:
-    """Fold each BatchNorm into its convolution. With `half`, normalisation and softmax stay in FP32."""
-    body = network.body
-    try:
-        calls = [node for node in trace(body).nodes if node.op == "call_module"]
-    except MafError:
-        calls = []
-    uses = Counter(node.target for node in calls)
-    for node in calls:
-        source = node.args[0]
-        if source in calls and len(source.users) == 1 == uses[source.target] == uses[node.target]:
-            conv, norm = body.get_submodule(source.target), body.get_submodule(node.target)
-            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                body.set_submodule(source.target, nn.utils.fuse_conv_bn_eval(conv, norm))
-                body.set_submodule(node.target, nn.Identity())
+    """With `half`, normalisation and softmax stay in FP32."""
+    fold_batch_norm(network.body)
     if half:
-        body.half().register_forward_pre_hook(lambda _, inputs: inputs[0].half())
+        network.body.half().register_forward_pre_hook(lambda _, inputs: inputs[0].half())
     return network.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -1,0 +1,67 @@
+"""Small tools for editing ONNX graphs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ..core.card import CARD_KEY, Card
+
+OPSET, IR_VERSION = 20, 10  # The newest that all the runtimes take.
+
+
+class Writer:
+    """Collects nodes and constants. Their names start with `prefix`, by which they can be found again."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def constant(self, value: Any) -> str:
+        array = np.asarray(value, None if isinstance(value, np.ndarray | np.generic) else np.float32)
+        self.constants.append(numpy_helper.from_array(array, f"{self.prefix}/constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node, and return its output. An input that is not a tensor's name becomes a constant."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        name = f"{self.prefix}/{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def name_last(self, output: str) -> None:
+        self.nodes[-1].output[0] = output
+
+
+def rebuilt(
+    model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], constants: Iterable[onnx.TensorProto] = ()
+) -> onnx.ModelProto:
+    """A copy of `model` with these nodes. `constants` join or replace its own, and unused ones go."""
+    used = {name for node in nodes for name in node.input}
+    known = {tensor.name: tensor for tensor in (*model.graph.initializer, *constants)}
+    kept = [tensor for name, tensor in known.items() if name in used]
+    graph = helper.make_graph(nodes, "maf-tiles", model.graph.input, model.graph.output, kept)
+    opsets = [helper.make_opsetid("", OPSET)]
+    result = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="maf-tiles")
+    result.metadata_props.extend(model.metadata_props)
+    return result
+
+
+def metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def with_card(model: onnx.ModelProto, card: Card) -> bytes:
+    helper.set_model_props(model, metadata(model) | {CARD_KEY: card.to_json()})
+    return model.SerializeToString()
+
+
+def exposing(model: onnx.ModelProto, tensors: Iterable[str]) -> bytes:
+    """A throwaway graph whose outputs are these inner tensors."""
+    copy = rebuilt(model, model.graph.node)
+    del copy.graph.output[:]
+    copy.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in tensors)
+    return copy.SerializeToString()

@@ -1,0 +1,108 @@
+"""From the FP32 graph to an FP16 or INT8 one that passes the gate, or to an error."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from ..core.card import Card
+from ..core.console import log, progress, some
+from ..core.errors import MafError
+from . import fitting, gate, quantising
+from .half import to_half
+from .lowering import lower, sites_of
+from .samples import Sample
+
+_SHARES_RETURNED = (0.1, 0.25, 0.5)
+_MOST_GROUPS = 16
+_SENSITIVITY_MACS = 15 * 10**10
+
+
+def as_fp16(model: onnx.ModelProto, card: Card, sample: Sample) -> tuple[onnx.ModelProto, Card]:
+    fp32 = gate.run(gate.on_cpu(model, card), sample.pixels)[0]
+    emulation = gate.simulated(to_half(model, emulate=True), card)
+    try:
+        verdict = gate.judge(gate.run(emulation, sample.pixels)[0], fp32, sample)
+    except MafError as error:
+        raise MafError("FP16 failed the gate: values overflow in this network. Export with --precision fp32.") from error
+    if not verdict.passed:
+        raise MafError(f"FP16 failed the gate: {verdict} Export with --precision fp32.")
+    return to_half(model), replace(card, precision="fp16", checks={"gate": verdict.record()})
+
+
+def as_int8(model: onnx.ModelProto, card: Card, target: str, calibration: Sample, sample: Sample) -> tuple[onnx.ModelProto, Card]:
+    """Try everything at once; while the gate fails, return more of the most sensitive parts to float."""
+    profile, exact_backend = quantising.PROFILES[target], gate.on_cpu(model, card)
+    layers = [node.output[0] for node in quantising.layers_of(model)]
+    if not layers:
+        raise MafError(f"{card.architecture.model} has no layer that gains from INT8. Export with --precision fp32.")
+    log.info(f"Calibrating on {len(calibration.pixels):,} images.")
+    expected = gate.run(exact_backend, calibration.pixels)[0]
+    _check_calibration(calibration, expected, card)
+    sites = sites_of(model) if target == "cpu" else []  # A GPU runs the exact form in one kernel, at no more cost.
+    tensors = list(quantising.tensors_of(model, layers).values())
+    seen = quantising.observe(model, tensors + [name for site in sites for name in (site.input, site.output)], calibration.pixels)
+    grids = {name: quantising.grid_for(seen[name], profile) for name in tensors}
+    forms = {site.output: (site, form) for site in sites if (form := fitting.cheaper(site, seen[site.input], seen[site.output]))}
+
+    def graph(parts: Collection[str]) -> onnx.ModelProto:
+        """With these layers quantised and these sites in their cheaper forms. Both go by their outputs."""
+        lowered = lower(model, {site.name: cheap.form for name, (site, cheap) in forms.items() if name in parts})
+        return quantising.quantise(lowered, {name for name in layers if name in parts}, grids, profile)
+
+    # A TensorRT graph has 8-bit weights, which a CPU's integer kernels may saturate on: it is run in float.
+    def backend(parts: Collection[str]) -> gate.Backend:
+        return gate.on_cpu(graph(parts), card) if target == "cpu" else gate.simulated(graph(parts), card)
+
+    fp32, fp32_rate = gate.run(exact_backend, sample.pixels)
+    everything = [node.output[0] for node in model.graph.node if node.output[0] in forms or node.output[0] in layers]
+    parts, ranked = set(everything), []
+    for share in (*_SHARES_RETURNED, None):
+        probabilities, rate = gate.run(running := backend(parts), sample.pixels)
+        if (verdict := gate.judge(probabilities, fp32, sample)).passed:
+            break
+        if share is None:
+            raise MafError(f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32, or other --data.")
+        log.info(f"{verdict.lost:.2f} points lost. Returning the most sensitive {share:.0%} of the network to float.")
+        ranked = ranked or _by_sensitivity(everything, backend, calibration.pixels, expected, card)
+        parts -= {name for group in ranked[: max(1, min(round(share * len(ranked)), len(ranked) - 1))] for name in group}
+    if parts.isdisjoint(layers):
+        raise MafError("INT8 failed the gate with any layer quantised. Export with --precision fp32.")
+
+    named = defaultdict(list)
+    for site, cheap in (pair for name, pair in forms.items() if name in parts):
+        named[cheap.description].append(site.name)
+    quantised = f"{len(parts.intersection(layers))} of {len(layers)} layers in INT8, with {profile.largest_weight.bit_length() + 1}-bit weights"
+    approximations = (quantised, *(f"MAF as {form}: {', '.join(names)}" for form, names in named.items()))
+    record = verdict.record() | {"calibration_images": len(calibration.pixels)}
+    if target == "cpu":
+        record |= {"runtime": running.statement.runtime, "images_a_second": round(rate, 1), "fp32_images_a_second": round(fp32_rate, 1)}
+    return graph(parts), replace(card, precision="int8", target=target, approximations=approximations, checks={"gate": record})
+
+
+def _check_calibration(calibration: Sample, probabilities: np.ndarray, card: Card) -> None:
+    """Ranges taken from blank images would pass a gate of blank images, and fail on everything else."""
+    pixels = calibration.pixels[:, ::4, ::4]
+    if (pixels.std(axis=(0, 1, 2)) < [0.1 * (band.quantiles[3] - band.quantiles[1]) / 4 for band in card.inputs.bands]).sum() > len(card.inputs.bands) / 2:
+        raise MafError("INT8 failed the gate: the calibration images are nearly blank. Give --data like the training data.")
+    present = probabilities.argmax(axis=1) if calibration.labels is None else calibration.labels
+    if lacking := [name for place, name in enumerate(card.classes) if place not in present]:
+        if calibration.labels is not None:
+            raise MafError(f"INT8 is calibrated on every class, and the data has no {some(lacking)}. Give --data with all.")
+        log.warning(f"No calibration image looks like {some(lacking)}, so INT8 is not checked for that.")
+
+
+def _by_sensitivity(
+    parts: list[str], backend: Callable[[Collection[str]], gate.Backend], pixels: np.ndarray, expected: np.ndarray, card: Card
+) -> list[list[str]]:
+    """Runs of neighbouring parts, the most harmful first: each is approximated alone, on calibration images."""
+    groups = [group.tolist() for group in np.array_split(parts, min(len(parts), _MOST_GROUPS))]
+    count, harm = max(32, _SENSITIVITY_MACS // max(card.macs, 1)), []
+    with progress("Finding the sensitive layers", len(groups)) as advance:
+        for group in groups:
+            got = gate.run(backend(group), pixels[:count])[0]
+            harm.append(np.square(np.log(got + 1e-4) - np.log(expected[:count] + 1e-4)).mean())
+            advance(1)
+    return [groups[place] for place in np.argsort(harm)[::-1]]

@@ -1,0 +1,103 @@
+"""The one quantiser: calibration, and Q/DQ around the convolutions, by the profile of a target."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from ..core.machine import usable_cores
+from ..serve.backends.contract import INPUT
+from ..serve.backends.with_onnxruntime import session
+from .graphs import Writer, exposing, rebuilt
+
+_VALUES_A_TENSOR = 1 << 16
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`symmetric` activations are int8 around 0, and the others uint8. Weights run to ± `largest_weight`."""
+
+    symmetric: bool
+    largest_weight: int
+
+
+# Without VNNI, a CPU adds pairs of uint8 × int8 products in 16 bits, which cannot saturate if weights have 7 bits.
+PROFILES = {"cpu": Profile(False, 63), "tensorrt": Profile(True, 127)}
+
+
+def layers_of(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """What can be quantised: convolutions and hidden linear layers. The head is cheap, and stays in float."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    layers = [node for node in model.graph.node if node.op_type in ("Conv", "Gemm") and node.input[1] in weights]
+    return [node for node in layers[:-1] if node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)]
+
+
+def tensors_of(model: onnx.ModelProto, layers: Collection[str]) -> dict[str, str]:
+    """The tensors to quantise for the layers with these outputs, each with the tensor whose range it takes.
+
+    Besides a layer's input they are what goes into a max-pool before it, and a convolution that is a shortcut: with
+    those, a runtime passes integers from layer to layer.
+    """
+    makers = {node.output[0]: (place, node) for place, node in enumerate(model.graph.node)}
+    tensors = {}
+    for node in model.graph.node:
+        if node.output[0] in layers:
+            tensors[node.input[0]] = node.input[0]
+            if node.input[0] in makers and (pool := makers[node.input[0]][1]).op_type == "MaxPool":
+                tensors.setdefault(pool.input[0], node.input[0])
+        elif node.op_type == "Add" and all(name in layers for name in node.input):
+            tensors[node.input[1]] = node.input[1]
+    return tensors
+
+
+def observe(model: onnx.ModelProto, tensors: Iterable[str], pixels: np.ndarray) -> dict[str, np.ndarray]:
+    """A sample of each tensor's values over these images. Tensors of one shape are sampled at the same places."""
+    names = list(dict.fromkeys(tensors))
+    running = session(exposing(model, names), usable_cores())
+    samples: list[list[np.ndarray]] = [[] for _ in names]
+    for number, image in enumerate(pixels):
+        places = np.random.default_rng(number).random(max(_VALUES_A_TENSOR // len(pixels), 64))
+        for sample, values in zip(samples, running.run(None, {INPUT: image[None]}), strict=True):
+            sample.append(values.ravel()[(places * values.size).astype(int)])
+    return {name: np.concatenate(sample) for name, sample in zip(names, samples, strict=True)}
+
+
+def grid_for(values: np.ndarray, profile: Profile) -> tuple[np.float32, np.integer]:
+    """The scale and zero point that round these values with the least squared error."""
+    low, high = min(float(values.min()), 0), max(float(values.max()), 1e-6)
+    options = []
+    for share in np.geomspace(0.3, 1.3, 16):  # Beyond 1, since a sample misses the largest values.
+        if profile.symmetric:
+            scale, zero, least, most = share * max(-low, high) / 127, 0, -128, 127
+        else:
+            scale = (share * high - low) / 255
+            zero, least, most = round(-low / scale), 0, 255
+        error = np.square(np.rint(values / np.float32(scale)).clip(least - zero, most - zero) * np.float32(scale) - values)
+        options.append((float(error.sum()), scale, zero))
+    _, scale, zero = min(options)
+    return np.float32(scale), np.int8(0) if profile.symmetric else np.uint8(zero)
+
+
+def quantise(
+    model: onnx.ModelProto, layers: Collection[str], grids: dict[str, tuple[np.float32, np.integer]], profile: Profile
+) -> onnx.ModelProto:
+    """Every reader of a quantised tensor gets its one rounded copy. None of them lies inside a MAF."""
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    tensors, op, rounded = tensors_of(model, layers), Writer("int8"), {}
+    for original in model.graph.node:
+        node = onnx.NodeProto()
+        node.CopyFrom(original)
+        node.input[:] = [rounded.get(name, name) for name in original.input]
+        if node.output[0] in layers:
+            values = numpy_helper.to_array(weights[node.input[1]])
+            largest = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
+            scales = np.maximum(largest, largest.max() * 1e-4 + 1e-12) / np.float32(profile.largest_weight)
+            integers = np.rint(values / scales).astype(np.int8)
+            node.input[1] = op("DequantizeLinear", integers, scales.ravel(), np.zeros(len(values), np.int8), axis=0)
+        op.nodes.append(node)
+        for name in filter(tensors.__contains__, node.output):
+            grid = [op.constant(value) for value in grids[tensors[name]]]
+            rounded[name] = op("DequantizeLinear", op("QuantizeLinear", name, *grid), *grid)
+    return rebuilt(model, op.nodes, op.constants)
