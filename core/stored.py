@@ -15,6 +15,7 @@ from .errors import MafError
 WEIGHTS = "model.safetensors"
 SAMPLES = "samples"
 SPLIT = "split.csv"
+METRICS, REPORT = "metrics.json", "report.html"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _METADATA_FIELD = 14  # ModelProto.metadata_props
 

@@ -26,7 +26,9 @@ from ..core.errors import UsageError
     ("--check", {"is_flag": True, "help": "Check an exported model on this machine; name its run too if it is here."}),
 )
 @shared.reading_options
-@shared.section("Other", ("--max-batch", {"type": int, "help": "An engine's largest batch.  [default: by the input size]"}))
+@shared.section(
+    "Other", ("--max-batch", {"type": int, "help": "An engine's largest batch.  [default: by the input size]"})
+)
 @shared.overwrite_option
 def command(sources: tuple[str, ...], check: bool, **options: Any) -> None:
     """Export a run folder or an FP32 ONNX file, and prove that the result gives the same answers."""
@@ -46,7 +48,9 @@ def _check(paths: list[str], options: dict[str, Any]) -> None:
 
     if len(paths) > 2:
         raise UsageError("--check takes one model, and optionally its run.")
-    reading = {name: value for name, value in options.items() if name not in ("to", "precision", "max_batch", "overwrite")}
+    reading = {
+        name: value for name, value in options.items() if name not in ("to", "precision", "max_batch", "overwrite")
+    }
     _print_parity(check(*sorted(paths, key=lambda path: Path(path).is_dir()), **reading))
 
 

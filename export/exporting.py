@@ -50,7 +50,11 @@ def export(
         raise UsageError(f"End --out in {' or '.join(ENGINE_SUFFIXES) if to == 'tensorrt' else '.onnx'} for --to {to}.")
     model = find_model(source)
     precision = precision or model.card.precision
-    if model.kind == "engine" or model.card.precision not in ("fp32", precision) or (model.card.target == "cpu" and to == "tensorrt"):
+    if (
+        model.kind == "engine"
+        or model.card.precision not in ("fp32", precision)
+        or (model.card.target == "cpu" and to == "tensorrt")
+    ):
         raise MafError(f"{model.path} cannot be turned into that. Export from the run, or from its FP32 ONNX file.")
     refuse_existing([out, *([engine_card_path(out)] if to == "tensorrt" else [])], overwrite, [model.path])
     trt = engines.flavour() if to == "tensorrt" else None
@@ -68,7 +72,9 @@ def export(
         graph = fp32
         if sample:
             target = "tensorrt" if trt else "cpu"
-            graph, card = as_int8(fp32, card, target, calibration, sample) if calibration else as_fp16(fp32, card, sample)
+            graph, card = (
+                as_int8(fp32, card, target, calibration, sample) if calibration else as_fp16(fp32, card, sample)
+            )
             card = _checked(graph, card, fp32.ByteSize(), real, path)
         path.write_bytes(with_card(graph, card))
         if trt:
@@ -118,10 +124,17 @@ def _checked(graph: onnx.ModelProto, card: Card, fp32_bytes: int, real: np.ndarr
     return replace(card, checks=card.checks | {"parity": differences, "probes": answers, "fp32_bytes": fp32_bytes})
 
 
-def _engine(trt: Any, source: Path, path: Path, card: Card, batch: int, graph: onnx.ModelProto, real: np.ndarray | None) -> Card:
+def _engine(
+    trt: Any, source: Path, path: Path, card: Card, batch: int, graph: onnx.ModelProto, real: np.ndarray | None
+) -> Card:
     log.info(f"Building the engine with {trt.__name__} {trt.__version__}.")
     path.write_bytes(plan := engines.build_engine(trt, source, card, batch))
-    built = {"flavour": trt.__name__, "version": trt.__version__, "max_batch": batch, "sha256": hashlib.sha256(plan).hexdigest()}
+    built = {
+        "flavour": trt.__name__,
+        "version": trt.__version__,
+        "max_batch": batch,
+        "sha256": hashlib.sha256(plan).hexdigest(),
+    }
     card = replace(card, engine=built | {"checked": bool(gpu_count())})
     if not gpu_count():
         return card

@@ -31,7 +31,9 @@ def cheaper(site: Site, x: np.ndarray, y: np.ndarray) -> Cheaper | None:
             return Cheaper(_lines(knots, coefficients), f"{count + 1} fitted lines")
     least = _NEGLIGIBLE * max(map(abs, site.weights))
     pruned = replace(site, weights=tuple(weight if abs(weight) >= least else 0 for weight in site.weights))
-    if dropped := [name for name, weight in zip(site.activations, pruned.weights, strict=True) if name in used and not weight]:
+    if dropped := [
+        name for name, weight in zip(site.activations, pruned.weights, strict=True) if name in used and not weight
+    ]:
         return Cheaper(lambda op, _: exact(op, pruned), f"without {' and '.join(dropped)}")
     return None
 

@@ -83,7 +83,9 @@ def run(backend: Backend, pixels: np.ndarray) -> tuple[np.ndarray, float]:
     """The probabilities, and the images a second on all the backend's slots."""
     backend.run(pixels[:1])
     began, step = time.perf_counter(), 4 * backend.batch
-    parts = in_threads(lambda start: backend.run(pixels[start : start + step]), range(0, len(pixels), step), backend.slots)
+    parts = in_threads(
+        lambda start: backend.run(pixels[start : start + step]), range(0, len(pixels), step), backend.slots
+    )
     return np.concatenate(list(parts)), len(pixels) / (time.perf_counter() - began)
 
 

@@ -24,7 +24,9 @@ IMAGES = 16
 _BATCHES = (1, 2, 5)
 
 
-def check(model: PathLike, run: PathLike | None = None, data: PathLike | None = None, **reading: Any) -> dict[str, float]:
+def check(
+    model: PathLike, run: PathLike | None = None, data: PathLike | None = None, **reading: Any
+) -> dict[str, float]:
     """Repeat an export's parity on this machine, and return the largest difference on each backend.
 
     With `run`, the reference is PyTorch on real images. Without it, torch is not needed: the answers stored in the

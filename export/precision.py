@@ -26,13 +26,17 @@ def as_fp16(model: onnx.ModelProto, card: Card, sample: Sample) -> tuple[onnx.Mo
     try:
         verdict = gate.judge(gate.run(emulation, sample.pixels)[0], fp32, sample)
     except MafError as error:
-        raise MafError("FP16 failed the gate: values overflow in this network. Export with --precision fp32.") from error
+        raise MafError(
+            "FP16 failed the gate: values overflow in this network. Export with --precision fp32."
+        ) from error
     if not verdict.passed:
         raise MafError(f"FP16 failed the gate: {verdict} Export with --precision fp32.")
     return to_half(model), replace(card, precision="fp16", checks={"gate": verdict.record()})
 
 
-def as_int8(model: onnx.ModelProto, card: Card, target: str, calibration: Sample, sample: Sample) -> tuple[onnx.ModelProto, Card]:
+def as_int8(
+    model: onnx.ModelProto, card: Card, target: str, calibration: Sample, sample: Sample
+) -> tuple[onnx.ModelProto, Card]:
     """Try everything at once; while the gate fails, return more of the most sensitive parts to float."""
     profile, exact_backend = quantising.PROFILES[target], gate.on_cpu(model, card)
     layers = [node.output[0] for node in quantising.layers_of(model)]
@@ -43,9 +47,15 @@ def as_int8(model: onnx.ModelProto, card: Card, target: str, calibration: Sample
     _check_calibration(calibration, expected, card)
     sites = sites_of(model) if target == "cpu" else []  # A GPU runs the exact form in one kernel, at no more cost.
     tensors = list(quantising.tensors_of(model, layers).values())
-    seen = quantising.observe(model, tensors + [name for site in sites for name in (site.input, site.output)], calibration.pixels)
+    seen = quantising.observe(
+        model, tensors + [name for site in sites for name in (site.input, site.output)], calibration.pixels
+    )
     grids = {name: quantising.grid_for(seen[name], profile) for name in tensors}
-    forms = {site.output: (site, form) for site in sites if (form := fitting.cheaper(site, seen[site.input], seen[site.output]))}
+    forms = {
+        site.output: (site, form)
+        for site in sites
+        if (form := fitting.cheaper(site, seen[site.input], seen[site.output]))
+    }
 
     def graph(parts: Collection[str]) -> onnx.ModelProto:
         """With these layers quantised and these sites in their cheaper forms. Both go by their outputs."""
@@ -64,10 +74,14 @@ def as_int8(model: onnx.ModelProto, card: Card, target: str, calibration: Sample
         if (verdict := gate.judge(probabilities, fp32, sample)).passed:
             break
         if share is None:
-            raise MafError(f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32, or other --data.")
+            raise MafError(
+                f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32, or other --data."
+            )
         log.info(f"{verdict.lost:.2f} points lost. Returning the most sensitive {share:.0%} of the network to float.")
         ranked = ranked or _by_sensitivity(everything, backend, calibration.pixels, expected, card)
-        parts -= {name for group in ranked[: max(1, min(round(share * len(ranked)), len(ranked) - 1))] for name in group}
+        parts -= {
+            name for group in ranked[: max(1, min(round(share * len(ranked)), len(ranked) - 1))] for name in group
+        }
     if parts.isdisjoint(layers):
         raise MafError("INT8 failed the gate with any layer quantised. Export with --precision fp32.")
 
@@ -78,24 +92,40 @@ def as_int8(model: onnx.ModelProto, card: Card, target: str, calibration: Sample
     approximations = (quantised, *(f"MAF as {form}: {', '.join(names)}" for form, names in named.items()))
     record = verdict.record() | {"calibration_images": len(calibration.pixels)}
     if target == "cpu":
-        record |= {"runtime": running.statement.runtime, "images_a_second": round(rate, 1), "fp32_images_a_second": round(fp32_rate, 1)}
-    return graph(parts), replace(card, precision="int8", target=target, approximations=approximations, checks={"gate": record})
+        record |= {
+            "runtime": running.statement.runtime,
+            "images_a_second": round(rate, 1),
+            "fp32_images_a_second": round(fp32_rate, 1),
+        }
+    return graph(parts), replace(
+        card, precision="int8", target=target, approximations=approximations, checks={"gate": record}
+    )
 
 
 def _check_calibration(calibration: Sample, probabilities: np.ndarray, card: Card) -> None:
     """Ranges taken from blank images would pass a gate of blank images, and fail on everything else."""
     pixels = calibration.pixels[:, ::4, ::4]
-    if (pixels.std(axis=(0, 1, 2)) < [0.1 * (band.quantiles[3] - band.quantiles[1]) / 4 for band in card.inputs.bands]).sum() > len(card.inputs.bands) / 2:
-        raise MafError("INT8 failed the gate: the calibration images are nearly blank. Give --data like the training data.")
+    if (
+        pixels.std(axis=(0, 1, 2)) < [0.1 * (band.quantiles[3] - band.quantiles[1]) / 4 for band in card.inputs.bands]
+    ).sum() > len(card.inputs.bands) / 2:
+        raise MafError(
+            "INT8 failed the gate: the calibration images are nearly blank. Give --data like the training data."
+        )
     present = probabilities.argmax(axis=1) if calibration.labels is None else calibration.labels
     if lacking := [name for place, name in enumerate(card.classes) if place not in present]:
         if calibration.labels is not None:
-            raise MafError(f"INT8 is calibrated on every class, and the data has no {some(lacking)}. Give --data with all.")
+            raise MafError(
+                f"INT8 is calibrated on every class, and the data has no {some(lacking)}. Give --data with all."
+            )
         log.warning(f"No calibration image looks like {some(lacking)}, so INT8 is not checked for that.")
 
 
 def _by_sensitivity(
-    parts: list[str], backend: Callable[[Collection[str]], gate.Backend], pixels: np.ndarray, expected: np.ndarray, card: Card
+    parts: list[str],
+    backend: Callable[[Collection[str]], gate.Backend],
+    pixels: np.ndarray,
+    expected: np.ndarray,
+    card: Card,
 ) -> list[list[str]]:
     """Runs of neighbouring parts, the most harmful first: each is approximated alone, on calibration images."""
     groups = [group.tolist() for group in np.array_split(parts, min(len(parts), _MOST_GROUPS))]

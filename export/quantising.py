@@ -31,7 +31,11 @@ def layers_of(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """What can be quantised: convolutions and hidden linear layers. The head is cheap, and stays in float."""
     weights = {tensor.name for tensor in model.graph.initializer}
     layers = [node for node in model.graph.node if node.op_type in ("Conv", "Gemm") and node.input[1] in weights]
-    return [node for node in layers[:-1] if node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)]
+    return [
+        node
+        for node in layers[:-1]
+        if node.op_type == "Conv" or any(a.name == "transB" and a.i for a in node.attribute)
+    ]
 
 
 def tensors_of(model: onnx.ModelProto, layers: Collection[str]) -> dict[str, str]:
@@ -74,7 +78,9 @@ def grid_for(values: np.ndarray, profile: Profile) -> tuple[np.float32, np.integ
         else:
             scale = (share * high - low) / 255
             zero, least, most = round(-low / scale), 0, 255
-        error = np.square(np.rint(values / np.float32(scale)).clip(least - zero, most - zero) * np.float32(scale) - values)
+        error = np.square(
+            np.rint(values / np.float32(scale)).clip(least - zero, most - zero) * np.float32(scale) - values
+        )
         options.append((float(error.sum()), scale, zero))
     _, scale, zero = min(options)
     return np.float32(scale), np.int8(0) if profile.symmetric else np.uint8(zero)

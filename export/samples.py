@@ -1,6 +1,5 @@
 """The images that an export is calibrated on and checked with. A test split is never among them."""
 
-import csv
 import os
 import random
 from collections.abc import Sequence
@@ -14,10 +13,9 @@ from ..core.chunks import chunked, in_threads
 from ..core.console import log, some
 from ..core.errors import MafError
 from ..core.machine import usable_cores
-from ..core.stored import SAMPLES, SPLIT, StoredModel
-from ..core.tables import from_text_cell
+from ..core.stored import SAMPLES, StoredModel
 from ..imagery.find import find_images
-from ..imagery.labels import Example, across_classes, read_labels
+from ..imagery.labels import Example, across_classes, read_labels, run_examples
 from ..imagery.pixels import Reader
 
 _CALIBRATION_IMAGES = 256
@@ -36,12 +34,7 @@ class Sample:
 def examples_for(model: StoredModel, data: Path | None) -> list[Example]:
     """Those of `data`, or else what is left of a run's own. The label is empty where it is no class of the model."""
     if data is None:
-        split = model.path.with_name(SPLIT)
-        if model.kind != "run" or not split.exists():
-            return []
-        with open(split, newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
-            rows = [row for row in csv.reader(file) if len(row) == 3 and os.path.isfile(row[0])]
-        examples = [Example(path, from_text_cell(label), name) for path, label, name in rows]
+        examples = [example for example in run_examples(model) if os.path.isfile(example.path)]
     elif data.is_dir() and not any(os.path.dirname(path) != str(data) for path in find_images([data])):
         examples = [Example(path, "") for path in find_images([data])]
     else:
@@ -66,7 +59,9 @@ def parity_pixels(model: StoredModel, data: Path | None, reader: Reader, count: 
     return read(across_classes(examples, count), reader, model.card).pixels if examples else None
 
 
-def calibration_and_gate(examples: Sequence[Example], reader: Reader, card: Card, calibrate: bool) -> tuple[Sample | None, Sample]:
+def calibration_and_gate(
+    examples: Sequence[Example], reader: Reader, card: Card, calibrate: bool
+) -> tuple[Sample | None, Sample]:
     """Calibration takes from every class in turn. The gate takes others at random: from val, if there is one."""
     if len(examples) < 2:
         raise MafError("FP16 and INT8 are checked on real images, and there are too few. Give a folder with --data.")
@@ -74,10 +69,19 @@ def calibration_and_gate(examples: Sequence[Example], reader: Reader, card: Card
     held = [example for example in examples if example.split == "val"]
     pool = [example for example in examples if example.split != "val"]
     count = min(max(_CALIBRATION_IMAGES, 2 * len(card.classes)), most)
-    chosen = across_classes(pool or held, count if pool and held else min(count, max(len(examples) // 3, min(len(card.classes), len(examples) // 2)))) if calibrate else []
+    chosen = (
+        across_classes(
+            pool or held,
+            count if pool and held else min(count, max(len(examples) // 3, min(len(card.classes), len(examples) // 2))),
+        )
+        if calibrate
+        else []
+    )
     seen = {example.path for example in chosen}
     unseen = [example for example in held or pool if example.path not in seen]
-    unseen = random.Random(0).sample(unseen, min(len(unseen), most, max(1000, min(_GATE_MACS // max(card.macs, 1), 6000))))
+    unseen = random.Random(0).sample(
+        unseen, min(len(unseen), most, max(1000, min(_GATE_MACS // max(card.macs, 1), 6000)))
+    )
     if not unseen:
         raise MafError("Calibration would see every image that could check it. Give more with --data.")
     return read(chosen, reader, card) if chosen else None, read(unseen, reader, card)

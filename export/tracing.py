@@ -50,7 +50,9 @@ def to_onnx(network: Network, card: Card) -> onnx.ModelProto:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
-        raise MafError(f"{card.architecture.model} cannot be exported to ONNX: {cause}. Serve the run folder.") from error
+        raise MafError(
+            f"{card.architecture.model} cannot be exported to ONNX: {cause}. Serve the run folder."
+        ) from error
     assert program
     model, modules, found = program.model_proto, sites(network), []
     for part in (*model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):

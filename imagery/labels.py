@@ -14,6 +14,7 @@ from pathlib import Path
 from ..core.card import MAX_CLASSES
 from ..core.console import log, some
 from ..core.errors import MafError
+from ..core.stored import SPLIT, StoredModel
 from ..core.tables import from_text_cell
 from .find import SUFFIXES, find_images, is_clutter
 
@@ -53,6 +54,16 @@ def read_labels(data: Path) -> list[Example]:
     if (count := len({example.label for example in examples})) > MAX_CLASSES:
         raise MafError(f"{data} has {count:,} classes, and the limit is {MAX_CLASSES:,}. Check the labels.")
     return examples
+
+
+def run_examples(model: StoredModel) -> list[Example]:
+    """The images that a run was given, with absolute paths; none for an exported model."""
+    split = model.path.with_name(SPLIT)
+    if model.kind != "run" or not split.exists():
+        return []
+    with open(split, newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+        rows = [row for row in csv.reader(file) if len(row) == 3][1:]
+    return [Example(path, from_text_cell(label), name) for path, label, name in rows]
 
 
 def held_out(examples: list[Example], *splits: str) -> list[Example]:

@@ -89,16 +89,13 @@ def _classify(model: str, inputs: tuple[str, ...], options: dict[str, Any]) -> i
 
 def _map(model: str, inputs: tuple[str, ...], options: dict[str, Any]) -> int:
     from ..imagery.find import listed_paths
-    from .preview import area_text
+    from .preview import area_table
     from .scenes import map_scenes
 
     listed = listed_paths(options.pop("files_from")) if "files_from" in options else ()
     maps = map_scenes(model, [*inputs, *listed], **options)
     for done in filter(lambda each: not each.error, maps):
-        print(f"{done.scene} -> {done.path}")
-        total, width = sum(done.areas.values()), max(map(len, done.areas))
-        for name, area in [*sorted(done.areas.items(), key=lambda pair: -pair[1]), ("total", total)]:
-            print(f"  {name:{max(width, 5)}}  {area_text(area, done.unit):>20}  {area / (total or 1):6.1%}")
+        print(f"{done.scene} -> {done.path}\n{area_table(done.areas, done.unit)}")
     return sum(done.error is not None for done in maps)
 
 

@@ -47,7 +47,9 @@ def score(classes: tuple[str, ...], truth: np.ndarray, predicted: np.ndarray, co
     confusion = np.bincount(truth * count + predicted, minlength=count**2).reshape(count, count)
     each = {}
     for name, hits, support, claimed in zip(
-        classes, *(values.tolist() for values in (confusion.diagonal(), confusion.sum(1), confusion.sum(0))), strict=True
+        classes,
+        *(values.tolist() for values in (confusion.diagonal(), confusion.sum(1), confusion.sum(0))),
+        strict=True,
     ):
         f1 = 2 * hits / (support + claimed) if support + claimed else None
         each[name] = ClassScores(hits / claimed if claimed else None, hits / support if support else None, f1, support)

@@ -45,6 +45,14 @@ def area_text(area: float, unit: str) -> str:
     return f"{area:,.0f} {unit}" if unit == "pixels" else f"{area:,.{2 if area >= 1 or not area else 4}f} {unit}"
 
 
+def area_table(areas: dict[str, float], unit: str) -> str:
+    total, width = sum(areas.values()), max(5, *map(len, areas))
+    rows = [*sorted(areas.items(), key=lambda pair: -pair[1]), ("total", total)]
+    return "\n".join(
+        f"  {name:{width}}  {area_text(area, unit):>20}  {area / (total or 1):6.1%}" for name, area in rows
+    )
+
+
 def draw(
     classes: Path, out: Path, title: str, legend: dict[str, tuple[int, Colour]], areas: dict[str, float], unit: str
 ) -> None:

@@ -15,7 +15,7 @@ from ..core.card import Card
 from ..core.errors import MafError
 from ..core.files import write
 from ..core.reading import Reading
-from ..core.stored import SAMPLES, SPLIT, WEIGHTS
+from ..core.stored import METRICS, REPORT, SAMPLES, SPLIT, WEIGHTS
 from ..core.tables import csv_bytes, text_cell
 from ..imagery.labels import Example, across_classes
 from ..models import weights
@@ -23,7 +23,8 @@ from ..models.network import Network
 from .settings import Settings, flag
 
 SETTINGS, CARD, HISTORY, STATE, TILES = "settings.json", "card.json", "history.csv", "resume.safetensors", "tiles"
-_OWN = (WEIGHTS, CARD, HISTORY, STATE, SPLIT, SAMPLES, TILES, "report.html", "metrics.json", "dictionary.png", SETTINGS)
+DICTIONARY = "dictionary.png"
+_OWN = (WEIGHTS, CARD, HISTORY, STATE, SPLIT, SAMPLES, TILES, REPORT, METRICS, DICTIONARY, SETTINGS)
 _FREE_TO_CHANGE = ("device", "threads")
 _MOST_SAMPLES, _MOST_SAMPLE_BYTES = 16, 32 << 20
 

@@ -1,0 +1,136 @@
+"""The paper's two experiments on a user's data: networks against each other, and activation subsets against ReLU."""
+
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.console import log
+from ..core.errors import MafError, UsageError
+from ..core.files import PathLike, claim, write
+from ..core.reading import Reading
+from ..core.stored import open_model
+from ..export import gate
+from ..export.tracing import to_onnx
+from ..imagery.labels import run_examples
+from ..models import weights
+from ..models.branches import BRANCHES, DEFAULT_SUBSET, subset
+from ..serve import probes
+from ..serve.classifier import Classifier
+from ..serve.evaluation import report
+from ..train.run import train
+from ..train.settings import read_config, split_options
+from . import findings
+from .findings import Arm, Findings
+
+_SECONDS_OF_TIMING = 1.0
+
+
+@dataclass(frozen=True)
+class _Plan:
+    model: str
+    name: str
+    options: dict[str, Any]
+
+
+def study(
+    data: PathLike,
+    out: PathLike,
+    *,
+    models: Sequence[str] = (),
+    activations: Sequence[str] = (),
+    variants: Sequence[dict[str, Any]] = (),
+    seeds: int = 3,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Findings:
+    """Train each model with ReLU and with each subset in `activations`, once a seed, and compare them.
+
+    Each of `variants` is one more arm: the first subset with those options changed. `options` go to every run.
+    Runs that `out` already holds are kept, so a stopped study goes on when it is started again.
+    """
+    if seeds < 2:
+        raise UsageError("--seeds must be 2 or more, since an interval needs a spread.")
+    out, options = Path(out), (read_config(Path(config)) if config else {}) | options
+    plans = _plans(
+        models or [options.pop("model", "resnet18")],
+        activations or [options.pop("activations", ",".join(DEFAULT_SUBSET))],
+        variants,
+    )
+    for plan in plans:
+        split_options(options | plan.options)
+    scores: dict[tuple[str, str], list[float]] = {(plan.model, plan.name): [] for plan in plans}
+    with claim(out):
+        _check_folder(out, options, overwrite)
+        for number, (seed, plan) in enumerate(itertools.product(range(seeds), plans), 1):
+            log.info(f"Run {number} of {seeds * len(plans)}: {plan.model}, {plan.name}, seed {seed}.")
+            settings = options | plan.options | {"seed": seed}
+            run = train(
+                data, _folder(out, plan, seed), resume=not overwrite, overwrite=overwrite, report=False, **settings
+            )
+            scores[plan.model, plan.name].append(_accuracy(run.folder, run.history, split_options(settings)[1]))
+        rates = _rates([_folder(out, plan, 0) for plan in plans])
+        found = findings.compare(
+            [Arm(*key, tuple(values), rate) for (key, values), rate in zip(scores.items(), rates, strict=True)]
+        )
+        findings.write_all(found, out)
+    return found
+
+
+def _plans(models: Sequence[str], activations: Sequence[str], variants: Sequence[dict[str, Any]]) -> list[_Plan]:
+    if "all" in activations:
+        subsets = [names for size in range(1, len(BRANCHES) + 1) for names in itertools.combinations(BRANCHES, size)]
+    else:
+        subsets = [subset(names) for names in activations]
+    subsets = [",".join(names) for names in dict.fromkeys(subsets) if names]
+    arms: dict[str, dict[str, Any]] = {findings.BASELINE: {"activations": "none"}}
+    arms |= {names.replace(",", "+"): {"activations": names} for names in subsets}
+    for variant in variants:
+        name = " ".join(f"{key}={value}" for key, value in variant.items())
+        arms[name] = {"activations": subsets[0] if subsets else "none"} | variant
+    return [_Plan(model, name, own | {"model": model}) for model in dict.fromkeys(models) for name, own in arms.items()]
+
+
+def _folder(out: Path, plan: _Plan, seed: int) -> Path:
+    return out / "runs" / re.sub(r"[^\w.+=-]", "_", f"{plan.model}-{plan.name}-seed{seed}")
+
+
+def _check_folder(out: Path, options: dict[str, Any], overwrite: bool) -> None:
+    """Arms may be added to a study, but every run in it has the same other settings."""
+    record = out / "settings.json"
+    wanted = json.dumps(
+        {name: value for name, value in options.items() if name not in ("device", "threads")},
+        default=str,
+        sort_keys=True,
+    )
+    if not overwrite and record.exists() and record.read_text() != wanted:
+        raise MafError(f"{out} holds a study with other settings: {record.read_text():.300}. Choose another --out.")
+    if not overwrite and not record.exists() and any((out / name).exists() for name in findings.FILES):
+        raise MafError(f"{out} holds results that are not this study's. Choose another --out, or pass --overwrite.")
+    write(record, wanted)
+
+
+def _accuracy(run: Path, history: Sequence[dict[str, float]], reading: Reading) -> float:
+    """On the test split; without one, that of the last epoch, since the best epoch was picked on the same images."""
+    if tests := [example for example in run_examples(open_model(run)) if example.split == "test"]:
+        return report(Classifier(run, **asdict(reading)), tests, None, "").accuracy
+    return history[-1]["val_accuracy"]
+
+
+def _rates(runs: Sequence[Path]) -> list[float]:
+    """Images a second of each run's FP32 ONNX graph on the CPU: the best of three timings."""
+    rates = []
+    for model in map(open_model, runs):
+        backend = gate.on_cpu(to_onnx(weights.load(model), model.card), model.card)
+        pixels = probes.probes(model.card.inputs)
+        count = int(
+            np.clip(gate.run(backend, pixels)[1] * _SECONDS_OF_TIMING, 8 * backend.slots, 2**28 // pixels[0].nbytes)
+        )
+        rates.append(max(gate.run(backend, np.resize(pixels, (count, *pixels.shape[1:])))[1] for _ in range(3)))
+    return rates
