@@ -54,6 +54,9 @@ class Command(click.Command):
             raise click.ClickException("Standard output was closed before the job ended.") from error
         except OSError as error:
             raise click.ClickException(f"{error.filename or 'A file'}: {error.strerror or error}.") from error
+        except KeyboardInterrupt as error:
+            resumable = any(parameter.name == "resume" for parameter in self.params)
+            raise click.ClickException("Stopped." + " Go on with --resume." * resumable) from error
         except MemoryError as error:
             raise click.ClickException("Out of memory. Try a smaller --batch-size or fewer --threads.") from error
         finally:

@@ -39,7 +39,10 @@ def cheaper(site: Site, x: np.ndarray, y: np.ndarray) -> Cheaper | None:
 
 
 def _fit(x: np.ndarray, y: np.ndarray, count: int) -> tuple[float, tuple[float, ...], np.ndarray]:
-    """Least squares for `y = c₀ + c₁·x + Σ cᵢ·relu(x − knotᵢ)`, over a grid of knots. No slope may be negative."""
+    """Least squares for `y = c₀ + c₁·x + Σ cᵢ·relu(x − knotᵢ)`, over a grid of knots.
+
+    Of three lines, the first two must slope the same way, or `_lines` could not chain them.
+    """
     basis = np.column_stack([np.ones_like(x), x, np.maximum(x[:, None] - _KNOTS, 0)])
     gram, moments, total = basis.T @ basis, basis.T @ y, float(y @ y)
     best = np.inf, (), np.zeros(0)
@@ -49,7 +52,7 @@ def _fit(x: np.ndarray, y: np.ndarray, count: int) -> tuple[float, tuple[float, 
         error = np.sqrt(max(total - solved @ moments[chosen], 0) / len(x))
         coefficients = np.insert(solved, 1, 0) if flat else solved
         slopes = np.cumsum(coefficients[1:])
-        if slopes[0] >= 0 and slopes[1:].min() > 1e-3 and error < best[0]:
+        if np.abs(slopes[1:]).min() > 1e-3 and (count == 1 or slopes[0] * slopes[1] >= 0) and error < best[0]:
             best = error, tuple(_KNOTS[list(places)].tolist()), coefficients
     return best
 

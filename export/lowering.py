@@ -12,6 +12,7 @@ from .graphs import Writer, metadata, rebuilt
 
 SITES_KEY = "maf.sites"
 PREFIX = "maf/"
+_SATURATED = 20  # Past this, sigmoid and the gate of Mish are 1 in FP32.
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ Form = Callable[[Writer, Site], str]
 
 
 def exact(op: Writer, site: Site) -> str:
-    """The cheapest exact form. Nothing in it overflows or cancels.
+    """The cheapest exact form, for FP32. Nothing in it overflows.
 
-    With s = sigmoid(x) and t = s·(2 − s), mish(x) = x·t/(2 − t), which spares Mish its exp, log and tanh.
+    With a = 1 + eˣ, mish(x) = x·(1 − 2/(a² + 1)) and sigmoid(x) = eˣ/a: one exponential serves both.
     """
     x, w = site.input, {name: weight for name, weight in zip(site.activations, site.weights, strict=True) if weight}
     terms = []
@@ -44,12 +45,13 @@ def exact(op: Writer, site: Site) -> str:
         terms += [(op("LeakyRelu", x, alpha=site.slope), w["leaky_relu"])] if "leaky_relu" in w else []
     if "tanh" in w:
         terms.append((op("Tanh", x), w["tanh"]))
-    if "sigmoid" in w or "mish" in w:
-        s = op("Sigmoid", x)
-        terms += [(s, w["sigmoid"])] if "sigmoid" in w else []
-        if "mish" in w:
-            t = op("Mul", s, op("Sub", 2, s))
-            terms.append((op("Mul", x, op("Div", t, op("Sub", 2, t))), w["mish"]))
+    if "mish" in w:
+        e = op("Exp", op("Min", x, _SATURATED))
+        a = op("Add", e, 1)
+        terms.append((op("Mul", x, op("Sub", w["mish"], op("Div", 2 * w["mish"], op("Add", op("Mul", a, a), 1)))), 1))
+        terms += [(op("Div", e, a), w["sigmoid"])] if "sigmoid" in w else []
+    elif "sigmoid" in w:
+        terms.append((op("Sigmoid", x), w["sigmoid"]))
     total = None
     for term, weight in terms or [(x, 0)]:
         term = term if weight == 1 else op("Mul", term, weight)

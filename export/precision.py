@@ -46,7 +46,7 @@ def as_int8(
     expected = gate.run(exact_backend, calibration.pixels)[0]
     _check_calibration(calibration, expected, card)
     sites = sites_of(model) if target == "cpu" else []  # A GPU runs the exact form in one kernel, at no more cost.
-    tensors = list(quantising.tensors_of(model, layers).values())
+    tensors = list(quantising.tensors_of(model, layers, profile).values())
     seen = quantising.observe(
         model, tensors + [name for site in sites for name in (site.input, site.output)], calibration.pixels
     )

@@ -11,6 +11,7 @@ from ..core.machine import usable_cores
 from ..serve.backends.contract import INPUT
 from ..serve.backends.with_onnxruntime import session
 from .graphs import Writer, exposing, rebuilt
+from .lowering import in_site
 
 _VALUES_A_TENSOR = 1 << 16
 
@@ -38,11 +39,11 @@ def layers_of(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
-def tensors_of(model: onnx.ModelProto, layers: Collection[str]) -> dict[str, str]:
+def tensors_of(model: onnx.ModelProto, layers: Collection[str], profile: Profile) -> dict[str, str]:
     """The tensors to quantise for the layers with these outputs, each with the tensor whose range it takes.
 
-    Besides a layer's input they are what goes into a max-pool before it, and a convolution that is a shortcut: with
-    those, a runtime passes integers from layer to layer.
+    Besides a layer's input they are what goes into a max-pool before it, and the terms of a residual sum: with
+    those, a runtime passes integers from layer to layer. TensorRT fuses a sum only if its main term stays in float.
     """
     makers = {node.output[0]: (place, node) for place, node in enumerate(model.graph.node)}
     tensors = {}
@@ -51,8 +52,9 @@ def tensors_of(model: onnx.ModelProto, layers: Collection[str]) -> dict[str, str
             tensors[node.input[0]] = node.input[0]
             if node.input[0] in makers and (pool := makers[node.input[0]][1]).op_type == "MaxPool":
                 tensors.setdefault(pool.input[0], node.input[0])
-        elif node.op_type == "Add" and all(name in layers for name in node.input):
-            tensors[node.input[1]] = node.input[1]
+        elif node.op_type == "Add" and not in_site(node):
+            terms = [name for name in node.input if name in layers]
+            tensors |= {name: name for name in terms[1 if profile.symmetric else 0 :]}
     return tensors
 
 
@@ -91,7 +93,7 @@ def quantise(
 ) -> onnx.ModelProto:
     """Every reader of a quantised tensor gets its one rounded copy. None of them lies inside a MAF."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    tensors, op, rounded = tensors_of(model, layers), Writer("int8"), {}
+    tensors, op, rounded = tensors_of(model, layers, profile), Writer("int8"), {}
     for original in model.graph.node:
         node = onnx.NodeProto()
         node.CopyFrom(original)

@@ -97,7 +97,7 @@ def _write(scene: Scene, path: Path, row: int, column: int, size: int) -> bool:
     stored, hidden = scene.read(range(row, row + size), range(column, column + size), range(len(layout)))
     if mostly_missing(clean(stored[..., scene.plan.indexes], hidden, scene.plan)):
         return False
-    place = {"crs": scene.crs, "transform": scene.transform * Affine.translation(column, row)}
+    place = {"crs": scene.crs, "transform": scene.transform @ Affine.translation(column, row)}
     shape = {"width": size, "height": size, "count": len(layout), "dtype": layout.dtype}
     nodata = layout.nodata[scene.plan.indexes[0]]
     with (

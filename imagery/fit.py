@@ -118,7 +118,8 @@ def check_sample(
         return
     order = list(range(len(std)))
     if not how.matched:
-        order = min(_orders(seen, known), key=lambda order: distance(seen[..., order]))
+        tried = [(distance(seen[..., order]), order) for order in _orders(seen, known)]
+        order = min(tried[:-1] if min(tried[:-1])[0] < 1.5 * tried[-1][0] else tried)[1]  # The simpler, if it will do.
     shifts = np.average(seen[:, None] - known, axis=3, weights=std**-2).mean(axis=2)
     shift = min(np.median(shifts, axis=0), key=lambda shift: distance(seen - shift))
     reordered, shifted = distance(seen[..., order]), distance(seen - shift)
@@ -147,16 +148,16 @@ def check_sample(
 
 
 def _orders(seen: np.ndarray, known: np.ndarray) -> list[list[int]]:
-    """The likely mix-ups: reversed, sorted by brightness, one band moved, two swapped."""
+    """The likely mix-ups: reversed, one band moved, two swapped; and last, any shuffle, undone by brightness."""
     same = list(range(seen.shape[2]))
     ranks = np.argsort(np.argsort(known.mean(axis=(0, 1))))
-    orders = [same, same[::-1], np.argsort(seen.mean(axis=(0, 1)))[ranks].tolist()]
+    orders = [same, same[::-1]]
     for one, other in itertools.permutations(same, 2) if len(same) <= _MOST_BANDS_TO_PERMUTE else ():
         moved, swapped = same.copy(), same.copy()
         moved.insert(other, moved.pop(one))
         swapped[one], swapped[other] = other, one
         orders += [moved, swapped]
-    return orders
+    return [*orders, np.argsort(seen.mean(axis=(0, 1)))[ranks].tolist()]
 
 
 def describe(layout: Layout, how: Plan) -> str:

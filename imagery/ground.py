@@ -34,7 +34,7 @@ def is_on_earth(crs: str | None) -> bool:
 def _corners(transform: Any, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The map coordinates of a row of cells between two `rows` and the edges `columns`: each (cells, 4)."""
     x = np.stack([columns[:-1], columns[:-1], columns[1:], columns[1:]], axis=1)
-    return transform * (x, np.broadcast_to(rows[[0, 1, 1, 0]], x.shape))
+    return transform @ (x, np.broadcast_to(rows[[0, 1, 1, 0]], x.shape))
 
 
 def rings(transform: Any, crs: str, rows: np.ndarray, columns: np.ndarray) -> list[list[list[float]] | None]:

@@ -173,6 +173,8 @@ def _example(folder: Path, cells: dict[str, str], degrees: bool) -> Example:
     for name in ("path", "label"):
         if not cells[name]:
             raise ValueError(f"it has no {name}")
+        if len(cells[name].splitlines()) > 1:
+            raise ValueError(f"its {name} runs over several lines; look for an unclosed quotation mark")
     spellings = (cells["path"], cells["path"].replace("\\", "/"))
     path = next(filter(os.path.isfile, (os.path.join(folder, spelling) for spelling in spellings)), None)
     if path is None:

@@ -27,7 +27,7 @@ class CloudMask:
     def hidden(self, scene: Scene, rows: range, columns: range) -> np.ndarray:
         with raster.gdal(self.path), raster.open_raster(self.path) as dataset:
             if dataset.crs and scene.crs:
-                grid = {"crs": scene.crs, "transform": scene.transform * Affine.translation(columns.start, rows.start)}
+                grid = {"crs": scene.crs, "transform": scene.transform @ Affine.translation(columns.start, rows.start)}
                 with WarpedVRT(dataset, width=len(columns), height=len(rows), **grid) as warped:
                     cells = warped.read(1)
             else:
@@ -67,7 +67,7 @@ def open_mask(path: Path, values: tuple[float, ...], scene: Scene) -> CloudMask 
     with raster.gdal(str(path)), raster.open_raster(str(path)) as dataset:
         if dataset.crs and scene.crs:
             west, south, east, north = transform_bounds(dataset.crs, scene.crs, *dataset.bounds)
-            x, y = ~scene.transform * (np.array([west, west, east, east]), np.array([south, north, south, north]))
+            x, y = ~scene.transform @ (np.array([west, west, east, east]), np.array([south, north, south, north]))
             if x.max() <= 0 or y.max() <= 0 or x.min() >= scene.width or y.min() >= scene.height:
                 raise MafError(f"{path} does not lie on {scene.name}. Check the CRS of both.")
         elif dataset.shape != (scene.height, scene.width):

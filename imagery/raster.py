@@ -119,7 +119,7 @@ def pixel_size_of(dataset: Any) -> float | None:
     if not crs or not is_georeferenced(dataset) or not (crs.is_geographic or crs.is_projected):
         return None
     side = math.sqrt(abs(transform.determinant))
-    y = (transform * (dataset.width / 2, dataset.height / 2))[1]
+    y = (transform @ (dataset.width / 2, dataset.height / 2))[1]
     if crs.is_geographic:
         return side * _METRES_A_DEGREE * math.sqrt(abs(math.cos(math.radians(y))))
     if "Pseudo-Mercator" in crs.wkt[:80]:  # Its metres are true on the equator alone.

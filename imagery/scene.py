@@ -125,7 +125,7 @@ def open_scene(paths: tuple[str, ...], reading: Reading, inputs: Inputs | None, 
             )
         factor = scene.pixel_size / inputs.pixel_size
         width, height = max(1, round(scene.width * factor)), max(1, round(scene.height * factor))
-        transform = scene.transform * Affine.scale(scene.width / width, scene.height / height)
+        transform = scene.transform @ Affine.scale(scene.width / width, scene.height / height)
         block = max(1, min(round(scene.block[0] * factor), 1024)), min(round(scene.block[1] * factor) + 1, 16_384)
         return replace(
             scene, width=width, height=height, transform=transform, block=block, pixel_size=inputs.pixel_size
@@ -157,7 +157,7 @@ def _one_file(path: str, reading: Reading) -> Scene:
 def _stacked(files: list[Scene]) -> Layout:
     first = files[0]
     for file in files[1:]:
-        corners = [~first.transform * (file.transform * corner) for corner in ((0, 0), (file.width, file.height))]
+        corners = [~first.transform @ (file.transform @ corner) for corner in ((0, 0), (file.width, file.height))]
         slack = max(1, first.width / file.width)
         if (
             len(file.layout) > 1

@@ -45,7 +45,7 @@ def read_shapes(path: Path, scene: Scene) -> tuple[np.ndarray, dict[str, np.ndar
 
     def to_pixels(points: np.ndarray) -> np.ndarray:
         placed = project(*points.T) if project else tuple(points.T)
-        return np.nan_to_num(np.stack(~scene.transform * placed, axis=1), nan=1e12, posinf=1e12, neginf=-1e12)
+        return np.nan_to_num(np.stack(~scene.transform @ placed, axis=1), nan=1e12, posinf=1e12, neginf=-1e12)
 
     with np.errstate(invalid="ignore"):
         shapes = shapely.make_valid(shapely.transform(shapes, to_pixels))

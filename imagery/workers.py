@@ -32,15 +32,18 @@ class Workers:
         self._began, self._reading, self._files = time.perf_counter(), 0.0, 0
 
     def read_all(self, paths: Sequence[str]) -> tuple[np.ndarray, dict[int, ImageError]]:
-        began = time.perf_counter()
-        busy = self._reading > max(_SECONDS_TO_START, 0.6 * (began - self._began)) and self._files > 200
-        files = all(isinstance(path, str) for path in paths)
-        if files and (self._processes or (busy and self._threads > 1)):
+        if self._threads > 1 and all(isinstance(path, str) for path in paths) and self._busy():
             return self._ask(paths)
+        began = time.perf_counter()
         result = self._reader.read_all(paths)
         self._reading += time.perf_counter() - began
         self._files += len(paths)
         return result
+
+    def _busy(self) -> bool:
+        """Whether reading has taken most of one core, for long enough to pay for starting processes."""
+        enough = max(_SECONDS_TO_START, 0.6 * (time.perf_counter() - self._began))
+        return bool(self._processes) or (self._reading > enough and self._files > 200)
 
     def _ask(self, paths: Sequence[str]) -> tuple[np.ndarray, dict[int, ImageError]]:
         request: list[object] = [paths]

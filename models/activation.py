@@ -1,7 +1,6 @@
 """The MAF module. It keeps only its input for the backward pass, and takes all it can from one sigmoid."""
 
-import importlib.util
-import shutil
+import logging
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -10,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.errors import UsageError
+from ..core.console import log
+from ..core.errors import UsageError, first_line
 from .branches import DEFAULT_SUBSET, LEAKY_SLOPE, plain, subset
 
-_PIECE = 1 << 17  # Values at a time on a CPU, so that the steps between input and output stay in its cache.
+_PIECE = 1 << 16  # Values at a time for each core, so that the steps between input and output stay in its cache.
 aten = torch.ops.aten
 
 
@@ -21,7 +21,10 @@ class MAF(nn.Module):
     """`y = Σ wᵢ·fᵢ(x)` with one learnable weight for each of `activations`.
 
     It starts as the activation `start`, or as a uniform blend if that is None or not in the subset.
+    On a GPU it is compiled to one kernel. Setting `fuse` does that on a CPU too, which takes some seconds at first.
     """
+
+    fuse = False
 
     def __init__(self, activations: str | Iterable[str] = DEFAULT_SUBSET, start: str | None = "relu") -> None:
         super().__init__()
@@ -34,7 +37,7 @@ class MAF(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor) or torch.compiler.is_compiling() or torch.jit.is_tracing():
             return plain(x, self.weights, self.activations)  # Tracers and compilers get operators that they know.
-        return _Lean.apply(x, self.weights, self.activations)  # type: ignore[return-value]
+        return _Lean.apply(x, self.weights, self.activations, self.fuse)  # type: ignore[return-value]
 
     def extra_repr(self) -> str:
         return ", ".join(self.activations)
@@ -68,33 +71,53 @@ def _gradients(x: Tensor, g: Tensor, weights: Tensor, names: tuple[str, ...]) ->
     for name, weight in zip(names, weights, strict=True):
         if name == "relu":
             part = aten.threshold_backward(g, x, 0)
-            dw.append(part.dot(x))
+            dw.append(_dot(part, x))
         elif name == "leaky_relu":
             part = aten.leaky_relu_backward(g, x, LEAKY_SLOPE, False)
-            dw.append(part.dot(x))
+            dw.append(_dot(part, x))
         elif name == "sigmoid":
             part = through_sigmoid
-            dw.append(g.dot(s))
+            dw.append(_dot(g, s))
         elif name == "tanh":
             t = torch.tanh(x)
             part = aten.tanh_backward(g, t)
-            dw.append(g.dot(t))
+            dw.append(_dot(g, t))
         else:  # mish'(x) = (1 − q²)/(1 + q²) + 4·x·s·q²/(1 + q²)²
             q = 1 - s
             part = torch.addcmul(s, s, q)
             below = 2 - part
-            dw.append(part.div_(below).mul_(g).dot(x))
+            dw.append(_dot(part.div_(below).mul_(g), x))
             part.addcdiv_(q.mul_(x).mul_(through_sigmoid), below.square_(), value=4)
         dx = part * weight if dx is None else dx.addcmul_(part, weight)
     assert dx is not None
     return dx.to(dtype), torch.stack(dw)
 
 
+def _dot(one: Tensor, other: Tensor) -> Tensor:
+    return (one * other).sum() if torch.compiler.is_compiling() else one.dot(other)  # A compiler fuses only the first.
+
+
 @cache
 def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    """One GPU kernel for all the steps, where Triton and the C compiler that it needs are present."""
-    possible = importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    return torch.compile(function, dynamic=True) if possible else function
+    """All the steps in one kernel."""
+    return torch.compile(function, dynamic=True)
+
+
+@cache
+def _can_fuse(device: torch.device) -> bool:
+    """Fusing needs a C++ compiler and Python's headers, and on a GPU Triton. The only sure test is to try."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # It remarks on a missing GPU.
+    try:
+        x = torch.zeros(64, device=device)
+        _fused(_value)(x, x[:3].clone(), DEFAULT_SUBSET)
+    except Exception as error:
+        log.info(f"MAF runs unfused, and so a little slower: {first_line(error)}")
+        return False
+    return True
+
+
+def _pieces(flat: Tensor) -> tuple[Tensor, ...]:
+    return (flat,) if flat.is_cuda else flat.split(_PIECE * torch.get_num_threads())
 
 
 def _flat(x: Tensor, like: Tensor) -> Tensor:
@@ -111,28 +134,28 @@ def _shaped(flat: Tensor, like: Tensor) -> Tensor:
 
 class _Lean(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Tensor, names: tuple[str, ...]) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weights: Tensor, names: tuple[str, ...], fuse: bool) -> Tensor:
         ctx.save_for_backward(x, weights)
-        ctx.names = names
+        ctx.names, ctx.fuse = names, (fuse or x.is_cuda) and _can_fuse(x.device)
         flat = _flat(x, x).detach()
-        if x.is_cuda:
+        if ctx.fuse:
             return _shaped(_fused(_value)(flat, weights.detach(), names), x).detach()
         y = torch.empty_like(flat)
-        for piece, out in zip(flat.split(_PIECE), y.split(_PIECE), strict=True):
+        for piece, out in zip(_pieces(flat), _pieces(y), strict=True):
             out.copy_(_value(piece, weights, names))
         return _shaped(y, x).detach()  # Autograd forbids changing a view in place, which the next layer may do.
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
         x, weights = ctx.saved_tensors
-        flat, g = _flat(x, x).detach(), _flat(gradients[0], x)
-        if x.is_cuda:
+        flat, g = _flat(x, x).detach(), _flat(gradients[0], x).detach()
+        if ctx.fuse:
             dx, dw = _fused(_gradients)(flat, g, weights.detach(), ctx.names)
-            return _shaped(dx, x), dw, None
+            return _shaped(dx, x), dw, None, None
         dx, dw = torch.empty_like(flat), torch.zeros_like(weights)
-        for piece, part, out in zip(flat.split(_PIECE), g.split(_PIECE), dx.split(_PIECE), strict=True):
+        for piece, part, out in zip(_pieces(flat), _pieces(g), _pieces(dx), strict=True):
             piece_dx, piece_dw = _gradients(piece, part, weights, ctx.names)
             out.copy_(piece_dx)
             dw += piece_dw
-        return _shaped(dx, x), dw, None
+        return _shaped(dx, x), dw, None, None

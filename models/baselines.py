@@ -61,16 +61,15 @@ class SparseCoder(nn.Module):
         drive = F.conv2d(x, shaped, -filters @ self.centre, self.STRIDE).flatten(2).transpose(1, 2)
         keep = torch.eye(self.ATOMS, device=x.device) - self.step * self.dictionary @ self.dictionary.T
         threshold = self.step * self.PENALTY / 2
-        codes = ahead = drive - drive.clamp(-threshold, threshold)
+        codes = ahead = drive - drive.minimum(threshold).maximum(-threshold)
         for done in range(1, steps):
             moved = ahead @ keep + drive
-            codes, before = moved - moved.clamp(-threshold, threshold), codes
+            codes, before = moved - moved.minimum(threshold).maximum(-threshold), codes
             ahead = codes + done / (done + 3) * (codes - before)
         return codes
 
     def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
-            codes = self.encode(x)
+        codes = self.encode(x)
         pooled = torch.cat([codes.clamp(min=0).mean(1), -codes.clamp(max=0).mean(1)], 1)
         # Whitening all but removes a patch's colour, which is much of what tells land covers apart.
         mean = x.mean((2, 3))

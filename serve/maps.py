@@ -112,7 +112,7 @@ class Output:
         listed: Path,
     ) -> Areas:
         nodata, legend, placed = np.iinfo(self._dtype).max, self._legend(), ground.is_on_earth(scene.crs)
-        transform = scene.transform * Affine.scale(rows.stride)
+        transform = scene.transform @ Affine.scale(rows.stride)
         grid = {"width": columns.cells, "height": rows.cells, "count": 1, "crs": scene.crs, "transform": transform}
         totals = np.zeros(nodata + 1)
         plain = [classes.with_name(name) for name in ("plain-classes", "plain-confidence")]
@@ -156,7 +156,7 @@ class Output:
     def _rows(self, scene: Scene, rows: np.ndarray, columns: np.ndarray, probabilities: np.ndarray) -> bytes:
         """The cells of one row that hold a result, with their centres in the scene's CRS."""
         kept = np.flatnonzero(probabilities.any(axis=1))
-        centres = scene.transform * ((columns[kept] + columns[kept + 1]) / 2, np.full(len(kept), rows.mean()))
+        centres = scene.transform @ ((columns[kept] + columns[kept + 1]) / 2, np.full(len(kept), rows.mean()))
         rings = None
         if self.columns.format in VECTORS and scene.crs:
             every = ground.rings(scene.transform, scene.crs, rows, columns)

@@ -86,7 +86,7 @@ def begin(
         source = Path(example.path)
         if size < _MOST_SAMPLE_BYTES and source.suffix.lower() != ".vrt":
             size += source.stat().st_size
-            for tail in filter(lambda tail: os.path.exists(f"{source}{tail}"), ("", ".aux.xml")):  # noqa: B023
+            for tail in filter(lambda tail: os.path.exists(f"{source}{tail}"), ("", ".aux.xml")):
                 write(out / SAMPLES / f"{number:02}{source.suffix}{tail}", Path(f"{source}{tail}").read_bytes())
 
 

@@ -26,11 +26,11 @@ class Hardware:
 
     def half_type(self, network: nn.Module, precision: str) -> torch.dtype | None:
         """The type of mixed precision, if any. A CPU gains only with bfloat16 units, and not on depthwise layers."""
-        if precision == "fp32":
+        groups = {module.groups for module in network.modules() if isinstance(module, nn.Conv2d)}
+        if precision == "fp32" or not groups:  # The baselines are too small to gain, and a solver needs its digits.
             return None
         if self.device.type == "cuda":
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-        groups = {module.groups for module in network.modules() if isinstance(module, nn.Conv2d)}
         gains = torch.cpu._is_avx512_bf16_supported() and groups == {1}
         return torch.bfloat16 if gains or precision == "mixed" else None
 

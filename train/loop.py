@@ -27,6 +27,7 @@ UNLABELLED = -1
 _TEACHER_SHARE = 0.7
 _EPOCHS_TO_OVERFIT = 10  # In a shorter run, crops and jitter only slow learning down.
 _STEPS_BEFORE_ESTIMATE = 6
+_PIXELS_TO_REPAY_FUSING = 3 * 10**8
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class Trainer:
         if not self.steps:
             raise MafError(f"{images} training images are too few for {machine.world} processes. Start fewer.")
         self.total = self.steps * settings.epochs
+        for site in sites(network).values():
+            site.fuse = images * settings.epochs * (settings.image_size or 0) ** 2 > _PIXELS_TO_REPAY_FUSING
         counts = np.bincount(training.labels[training.labels != UNLABELLED], minlength=classes).clip(1)
         weights = counts**-settings.balance
         self.class_weights = torch.tensor(weights / np.average(weights, weights=counts)).float().to(machine.device)

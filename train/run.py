@@ -197,7 +197,8 @@ def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bo
         trainer.restore(state)
         log.info(f"Resuming after epoch {len(history)}.")
     for epoch in range(len(history) + 1, (settings.epochs or 0) + 1):
-        if settings.patience and history and epoch - _best(history)["epoch"] > settings.patience:
+        reached = [row["val_balanced_accuracy"] for row in history]
+        if 0 < settings.patience < len(reached) and max(reached[-settings.patience :]) <= max(reached[: -settings.patience]):
             log.info(f"Stopping early: no gain in {settings.patience} epochs.")
             break
         began = time.perf_counter()

@@ -1,0 +1,80 @@
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from safetensors.torch import save_file
+from support import TINY_FLAGS, card_of, maf
+from torch import nn
+
+from maf.core.errors import MafError
+from maf.models import backbones, patch, weights
+from maf.models.network import build, count_macs
+from maf.models.patching import sites
+
+
+def test_patched_resnet_has_the_outputs_and_weight_names_of_the_original():
+    original, x = torchvision.models.resnet18().eval(), torch.randn(2, 3, 64, 64)
+    patched = patch(original)
+    assert list(sites(patched)) == [f"layer{stage}_{block}_relu_1" for stage in (1, 2, 3, 4) for block in (0, 1)]
+    assert torch.equal(patched(x), original(x))
+    assert set(original.state_dict()) < set(patched.state_dict())
+    assert not sites(original)
+    assert len(sites(patch(original, placement="all"))) == 17
+    assert not torch.allclose(patch(original, init="uniform")(x), original(x))
+
+
+class Awkward(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 64), nn.Linear(64, 2)
+
+    def forward(self, x):
+        x = self.first(x)
+        F.relu(x, inplace=True)
+        return self.second(F.dropout(x, 0.5, self.training)).tanh()
+
+
+def test_patch_keeps_in_place_activations_and_the_training_flag():
+    original, x = Awkward().eval(), torch.randn(8, 4)
+    patched = patch(original, "relu,tanh")
+    assert [site.weights.tolist() for site in sites(patched).values()] == [[1, 0], [0, 1]]
+    torch.testing.assert_close(patched(x), original(x))
+    assert not torch.equal(patched.train()(x), patched(x))
+
+
+def test_rgb_filters_go_to_the_bands_of_their_colour():
+    network = torchvision.models.resnet18()
+    red, green, blue = network.conv1.weight.detach().unbind(1)
+    backbones.fit_stem(network, [None, "blue", "green", "red"])
+    assert torch.equal(network.conv1.weight, torch.stack([0 * red, blue, green, red], 1))
+
+
+def test_size_that_a_network_cannot_take_is_refused_with_those_it_can():
+    card = card_of("alexnet", size=32)
+    with pytest.raises(MafError, match="63 or more"):
+        count_macs(build(card), card)
+
+
+def test_pickled_object_is_refused_and_never_run(tiles, tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    (tmp_path / "plain.pt").write_bytes(pickle.dumps(Marker(), protocol=2))
+    torch.save({"weight": Marker()}, tmp_path / "zipped.pt")
+    for name in ("plain.pt", "zipped.pt"):
+        result = maf("train", tiles, "--out", tmp_path / "run", *TINY_FLAGS, "--weights", tmp_path / name, status=1)
+        assert "plain tensors" in result.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_local_weights_load_and_those_of_another_network_are_refused(tmp_path):
+    source = torchvision.models.resnet18(num_classes=7)
+    save_file(source.state_dict(), tmp_path / "w.safetensors")
+    tensors = weights.read_tensors(tmp_path / "w.safetensors")
+    network = build(card_of(), lambda backbone: weights.fill(backbone, tensors, "w"))
+    assert torch.equal(network.body.layer4[1].conv2.weight, source.layer4[1].conv2.weight)
+    with pytest.raises(MafError, match="does not fit"):
+        build(card_of("resnet34"), lambda backbone: weights.fill(backbone, tensors, "w"))

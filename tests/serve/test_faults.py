@@ -1,0 +1,177 @@
+"""Jobs that are killed, starved or spread out give the result of an unbroken one, or a clear message."""
+
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import rasterio
+from support import TINY_FLAGS, maf, process, write_tif
+
+from maf.core.files import claim
+from maf.workflows.synthetic import draw_scene
+
+KILLS = int(os.environ.get("MAF_TEST_KILLS", 3))
+
+
+@pytest.fixture(scope="module")
+def many(tiles, tmp_path_factory):
+    folder, sources = tmp_path_factory.mktemp("many"), sorted(tiles.glob("*/*/*"))
+    for number in range(3000):
+        os.link(sources[number % len(sources)], folder / f"{number}.png")
+    (folder / "77-bad.png").touch()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    draw_scene(path := tmp_path_factory.mktemp("scene") / "scene.tif", 0)
+    return path
+
+
+def once_begun(command, sign):
+    """Start a command, and return when the file `sign` has grown or the command has ended."""
+
+    def state():
+        try:
+            return sign.stat().st_size, sign.stat().st_mtime_ns
+        except FileNotFoundError:
+            return None
+
+    before, job = state(), subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    while job.poll() is None and (state() == before or not (state() or [0])[0]):
+        time.sleep(0.002)
+    return job
+
+
+@pytest.mark.parametrize("kind", ["folder", "scene", "training"])
+def test_job_killed_at_random_resumes_to_the_result_of_an_unbroken_one(kind, model, many, scene, tiles, tmp_path):
+    def job(folder):
+        """Its arguments, a file that shows progress, its result, and how long a kill may wait."""
+        if kind == "folder":
+            return ("infer", model, many, "--out", folder / "r.csv"), folder / "r.csv.partial", folder / "r.csv", 0.3
+        if kind == "scene":
+            return (
+                ("infer", model, scene, "--stride", 16, "--map", folder / "m.tif"),
+                folder / "m.tif.partial",
+                folder / "m.tif",
+                0.5,
+            )
+        flags = (*TINY_FLAGS, "--image-size", 16, "--threads", 1, "--device", "cpu")
+        return ("train", tiles, "--out", folder, *flags), folder / "history.csv", folder / "model.safetensors", 0.5
+
+    status, chance, kills, rounds = 3 if kind == "folder" else 0, random.Random(0), 0, 0
+    arguments, _, expected, _ = job(tmp_path / "whole")
+    maf(*arguments, status=status)
+    while kills < (KILLS if kind != "training" else -(-KILLS // 3)):
+        arguments, sign, result, wait = job(tmp_path / f"round-{(rounds := rounds + 1)}")
+        for _ in range(3 if kind != "training" else 1):
+            running = once_begun(process(*arguments, "--resume"), sign)
+            time.sleep(chance.uniform(0, wait))
+            running.kill()
+            running.communicate()
+            kills += 1
+            assert kind == "training" or not result.exists() or result.read_bytes() == expected.read_bytes()
+        maf(*arguments, "--resume", status=status)
+        assert result.read_bytes() == expected.read_bytes()
+        assert not list(result.parent.glob("*.partial"))
+
+
+def test_ctrl_c_keeps_the_work_and_resume_refuses_changes(model, run, many, tiles, tmp_path):
+    out = tmp_path / "r.csv"
+    running = once_begun(process("infer", model, many, "--out", out, "--threads", 1), tmp_path / "r.csv.partial")
+    time.sleep(0.02)
+    running.send_signal(signal.SIGINT)
+    message = running.communicate(timeout=30)[1]
+    assert running.returncode == 1 and "--resume" in message and "Traceback" not in message and not out.exists()
+    assert "stopped job" in maf("infer", model, many, "--out", out, status=1).stderr
+    assert "model changed" in maf("infer", run, many, "--out", out, "--resume", status=1).stderr
+    assert "top-k changed" in maf("infer", model, many, "--out", out, "--resume", "--top-k", 2, status=1).stderr
+    assert "inputs changed" in maf("infer", model, tiles, "--out", out, "--resume", status=1).stderr
+
+
+def test_full_disk_leaves_no_result_and_can_be_resumed(model, many, tmp_path):
+    def small_disk():  # A stand-in: writes fail past this size, as they do when space runs out.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    arguments = "infer", model, many, "--out", tmp_path / "r.csv"
+    done = subprocess.run(process(*arguments), capture_output=True, text=True, preexec_fn=small_disk, timeout=60)
+    assert done.returncode == 1 and "r.csv" in done.stderr and "Traceback" not in done.stderr
+    assert not (tmp_path / "r.csv").exists()
+    maf(*arguments, "--resume", status=3)
+    assert (tmp_path / "r.csv").read_text() == maf("infer", model, many, status=3).stdout
+
+
+def test_closed_pipe_ends_with_a_message(model, many):
+    running = subprocess.Popen(process("infer", model, many), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    running.stdout.readline()
+    running.stdout.close()
+    message = running.stderr.read()
+    assert running.wait(30) == 1 and "output was closed" in message and "Traceback" not in message
+
+
+def test_two_jobs_cannot_write_one_output(model, tiles, tmp_path):
+    with claim(tmp_path / "r.csv"):
+        done = subprocess.run(
+            process("infer", model, tiles, "--out", tmp_path / "r.csv"), capture_output=True, text=True
+        )
+    assert done.returncode == 1 and "Another job" in done.stderr
+
+
+def test_damaged_scene_among_others_is_named_and_the_rest_are_mapped(model, tmp_path):
+    for name in ("good", "half"):
+        path = write_tif(tmp_path / f"in/{name}.tif", np.full((256, 256, 3), 90, np.uint8))
+    os.truncate(path, path.stat().st_size // 2)
+    assert "half.tif is damaged" in maf("infer", model, tmp_path / "in", "--map", tmp_path / "maps", status=3).stderr
+    assert (tmp_path / "maps/good.tif").exists() and not (tmp_path / "maps/half.tif").exists()
+
+
+def test_cluster_gives_the_output_of_one_process_though_a_worker_dies(model, many, scene, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    }
+    with distributed.LocalCluster(n_workers=0, **local) as cluster:
+        address = cluster.scheduler_address
+        flags = [
+            "--nthreads",
+            "1",
+            "--no-nanny",
+            "--no-dashboard",
+            "--host",
+            "127.0.0.1",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+        workers = [
+            subprocess.Popen(
+                [sys.executable, "-m", "dask", "worker", address, *flags], cwd="/", stderr=subprocess.DEVNULL
+            )
+            for _ in range(2)
+        ]
+        try:
+            cluster.wait_for_workers(2, 60)
+            for name, spread in {"one.tif": (), "two.tif": ("--scheduler", address)}.items():
+                maf("infer", model, scene, "--map", tmp_path / name, *spread)
+            one, two = (rasterio.open(tmp_path / f"{name}.confidence.tif").read() for name in ("one", "two"))
+            np.testing.assert_array_equal(one, two)
+
+            relative = os.path.relpath(many)
+            running = once_begun(
+                process("infer", model, relative, "--out", tmp_path / "r.csv", "--scheduler", address),
+                tmp_path / "r.csv.partial",
+            )
+            workers[0].kill()
+            assert running.wait(120) == 3, running.stderr.read()
+            assert (tmp_path / "r.csv").read_text() == maf("infer", model, relative, status=3).stdout
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()

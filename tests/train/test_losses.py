@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import brentq
+from sklearn.decomposition import sparse_encode
+from support import maf, rows
+
+from maf.core.stored import open_model
+from maf.models import weights
+from maf.models.baselines import SparseCoder
+from maf.serve import Classifier
+from maf.train import losses
+
+RANDOM = np.random.default_rng(0)
+LOGITS = torch.tensor(RANDOM.normal(0, 4, (12, 40)))
+TARGETS = torch.tensor(RANDOM.dirichlet(np.full(40, 0.3), 12))
+
+
+@pytest.mark.parametrize(("t1", "t2"), [(0.8, 1.2), (0.2, 4.0), (0.5, 1.5)])
+def test_bi_tempered_loss_equals_its_definition(t1, t2):
+    def exp_t(u):
+        return (1 + (1 - t2) * u) ** (1 / (1 - t2))
+
+    def log_t(u):
+        return (u ** (1 - t1) - 1) / (1 - t1)
+
+    for a, y, got in zip(LOGITS.numpy(), TARGETS.numpy(), losses.bi_tempered(LOGITS, TARGETS, t1, t2), strict=True):
+        p = exp_t(a - brentq(lambda shift, a=a: exp_t(a - shift).sum() - 1, a.max(), a.max() + 1e6, xtol=1e-12))
+        assert got == pytest.approx((y * (log_t(y) - log_t(p)) - (y ** (2 - t1) - p ** (2 - t1)) / (2 - t1)).sum())
+    assert torch.autograd.gradcheck(
+        lambda a: losses.bi_tempered(a, TARGETS[:2], t1, t2), LOGITS[:2].clone().requires_grad_()
+    )
+
+
+def test_bi_tempered_loss_is_cross_entropy_at_one_and_bounded_below_it():
+    one_hot = torch.eye(40).double()[:12]
+    torch.testing.assert_close(losses.bi_tempered(LOGITS, one_hot, 1, 1), losses.cross_entropy(LOGITS, one_hot))
+    assert losses.bi_tempered(1000 * LOGITS, one_hot, 0.5, 1.5).max() <= 2
+
+
+def test_temperature_undoes_a_known_overconfidence():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(20_000, 5)
+    assert losses.fit_temperature(2.5 * logits, torch.multinomial(logits.softmax(1), 1)[:, 0]) == pytest.approx(
+        2.5, 0.05
+    )
+
+
+def test_sparse_coding_matches_scikit_learn_and_goes_through_every_command(tiles, tmp_path):
+    maf(
+        "train",
+        tiles,
+        "--out",
+        tmp_path / "run",
+        "--model",
+        "sparse-coding",
+        "--image-size",
+        16,
+        "--epochs",
+        8,
+        "--unlabeled",
+        tiles / "train",
+    )
+    maf("export", tmp_path / "run", "--out", tmp_path / "model.onnx")
+    results = rows(maf("infer", tmp_path / "model.onnx", tiles / "val"))
+    assert np.mean([row["label"] in row["path"] for row in results]) > 0.85
+    assert (tmp_path / "run/dictionary.png").stat().st_size > 1000
+
+    network = weights.load(open_model(tmp_path / "run"))
+    coder = network.body
+    x = network.normalise(
+        torch.tensor(Classifier(tmp_path / "run").reader.read_all([row["path"] for row in results])[0])
+    )
+    patches = torch.nn.functional.unfold(x, coder.PATCH, stride=coder.STRIDE).transpose(1, 2).flatten(0, 1)
+    white, atoms = ((patches - coder.centre) @ coder.whitening).double().numpy(), coder.dictionary.double().numpy()
+    expected = sparse_encode(white, atoms, algorithm="lasso_lars", alpha=SparseCoder.PENALTY / 2)
+    served, converged = (coder.encode(x, steps).flatten(0, 1).numpy() for steps in (coder.STEPS, 1000))
+    assert 0 < (expected != 0).mean() < 0.3
+    np.testing.assert_allclose(converged, expected, atol=5e-3)
+    assert np.linalg.norm(served - expected) < 0.05 * np.linalg.norm(expected)

@@ -1,0 +1,250 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import TINY, TINY_FLAGS, maf, rows, write_tif
+
+from maf.core.reading import Reading
+from maf.core.stored import open_model
+from maf.imagery.pixels import Reader
+from maf.models import weights
+from maf.models.patching import sites
+from maf.serve import Classifier, evaluate
+from maf.train import folder, loop, store, train
+from maf.train.augment import augment
+from maf.workflows.synthetic import draw_tiles
+
+QUICK = TINY | {"image_size": 16, "report": False}
+
+
+def same_weights(one, other):
+    first, second = (weights.read_tensors(run / "model.safetensors") for run in (one, other))
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_run_folder_holds_the_best_weights_and_what_made_them(run, tiles):
+    names = {"model.safetensors", "card.json", "settings.json", "split.csv", "history.csv", "samples"}
+    assert {path.name for path in run.iterdir()} == names | {"report.html", "metrics.json"}
+    best = max(float(row["val_accuracy"]) for row in rows(run / "history.csv"))
+    assert evaluate(run, tiles).accuracy == pytest.approx(best) and best > 0.9
+    assert json.loads((run / "settings.json").read_text())["options"]["lr"] > 0
+    pixels = np.array([np.asarray(Image.open(path)) for path in tiles.glob("train/*/*")])
+    bands = open_model(run).card.inputs.bands
+    np.testing.assert_allclose(
+        [(band.mean, band.std) for band in bands], np.stack([pixels.mean((0, 1, 2)), pixels.std((0, 1, 2))], 1)
+    )
+    assert "learnt shape of each MAF" in (run / "report.html").read_text()
+
+
+def test_equal_seeds_repeat_from_memory_or_disk_and_others_differ(tiles, tmp_path, monkeypatch):
+    first = train(tiles, tmp_path / "a", mix=0.5, **QUICK).folder
+    monkeypatch.setattr(store, "usable_memory", lambda: 0)
+    assert same_weights(first, train(tiles, tmp_path / "b", mix=0.5, **QUICK).folder)
+    assert not same_weights(first, train(tiles, tmp_path / "c", mix=0.5, seed=1, **QUICK).folder)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_stopped_run_resumes_to_the_same_weights_and_refuses_changes(optimizer, tiles, tmp_path, monkeypatch):
+    data, out, save = shutil.copytree(tiles, tmp_path / "data"), tmp_path / "stopped", folder.save_progress
+    whole = train(data, tmp_path / "whole", optimizer=optimizer, **QUICK)
+
+    def stop_after_two(out, state, history):
+        save(out, state, history)
+        if len(history) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(folder, "save_progress", stop_after_two)
+        train(data, out, optimizer=optimizer, **QUICK)
+    assert "--resume" in maf("train", data, "--out", out, status=1).stderr
+    assert "--epochs is 9" in maf("train", data, "--out", out, "--resume", "--epochs", 9, status=1).stderr
+    assert "Resuming after epoch 2" in maf("train", data, "--out", out, "--resume").stderr
+    assert [row["train_loss"] for row in rows(out / "history.csv")] == [str(row["train_loss"]) for row in whole.history]
+    assert same_weights(out, whole.folder)
+    shutil.copytree(data / "train/town", data / "train/village")
+    assert "classes have changed" in maf("train", data, "--out", out, "--resume", status=1).stderr
+
+
+@pytest.mark.parametrize("count", [5, 17, 20])
+def test_few_images_train_and_none_is_dropped(count, tmp_path):
+    for number in range(count):
+        (path := tmp_path / "data" / "ab"[number % 2] / f"{number}.png").parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.random.default_rng(number).integers(0, 255, (9 + number, 13, 3), np.uint8)).save(path)
+    maf(
+        "train",
+        tmp_path / "data",
+        "--out",
+        tmp_path / "run",
+        "--weights",
+        "none",
+        "--epochs",
+        1,
+        "--batch-size",
+        16,
+        "--image-size",
+        32,
+    )
+    split = [row["split"] for row in rows(tmp_path / "run/split.csv")]
+    assert len(split) == count
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["images"] == split.count("val")
+
+
+def test_labels_are_matched_by_name_and_stay_text(tiles, tmp_path):
+    names = {"fields": "10", "forest": "=1+1", "town": "<b>x<b>", "water": "2"}
+    for old, new in names.items():
+        for split in ("train", "val") if old != "fields" else ("train",):
+            shutil.copytree(tiles / split / old, tmp_path / "data" / split / new)
+    (tmp_path / "data/val/10").mkdir()
+    maf("train", tmp_path / "data", "--out", tmp_path / "run", *TINY_FLAGS, "--image-size", 16)
+    labels = [row["label"] for row in rows(maf("infer", tmp_path / "run", tiles / "val/forest", tiles / "val/water"))]
+    assert labels == ["'=1+1"] * 10 + ["2"] * 10
+    page = (tmp_path / "run/report.html").read_text()
+    assert "&lt;b&gt;x&lt;b&gt;" in page and "<b>x<b>" not in page
+    shutil.copytree(tiles / "val/town", tmp_path / "data/val/Zebra")
+    assert (
+        "Zebra is in val and has no image in train"
+        in maf("train", tmp_path / "data", "--out", tmp_path / "no", status=1).stderr
+    )
+
+
+def test_flaws_are_reported_before_training(tiles, tmp_path):
+    data = shutil.copytree(tiles, tmp_path / "data")
+    shutil.copy(data / "train/town/town-0000.png", data / "val/town/renamed.png")
+    shutil.copy(data / "train/town/town-0001.png", data / "train/water/other.png")
+    (data / "train/town/empty.png").touch()
+    for path in sorted((data / "train/forest").iterdir())[3:]:
+        path.unlink()
+    before = maf("train", data, "--out", tmp_path / "run", *TINY_FLAGS, "--image-size", 16, status=3).stderr.partition(
+        "Training"
+    )[0]
+    assert all(
+        word in before for word in ("renamed.png", "two splits", "other.png", "two labels", "empty.png", "imbalanced")
+    )
+
+
+def test_close_values_nodata_and_a_constant_band_train(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(40):
+        values = np.dstack([random.normal(3000 + 40 * (number % 2), 5, (16, 16)), np.full((16, 16), 7)]).astype(
+            np.float32
+        )
+        values[:3] = (np.nan, np.inf, -9999, -3.4e38)[number // 2 % 4]
+        write_tif(tmp_path / "data" / "ab"[number % 2] / f"{number}.tif", values)
+    run = train(tmp_path / "data", tmp_path / "run", **QUICK | {"epochs": 6})
+    assert run.accuracy == 1
+    assert [round(band.mean, -1) for band in run.card.inputs.bands] == [3020, 10]
+
+
+def test_without_augmentation_training_sees_the_evaluation_input(tiles, tmp_path, monkeypatch):
+    seen, step = [], loop.Trainer.step
+    monkeypatch.setattr(loop.Trainer, "step", lambda self, at, x, y: seen.append(x.clone()) or step(self, at, x, y))
+    run = train(tiles, tmp_path / "run", augment="none", **QUICK | {"epochs": 1})
+    pixels = Reader(run.card.inputs, Reading()).read_all(sorted(map(str, tiles.glob("train/*/*"))))[0]
+    served = weights.load(open_model(run.folder)).normalise(torch.tensor(pixels))
+    assert {image.numpy().tobytes() for image in torch.cat(seen)} == {image.numpy().tobytes() for image in served}
+
+
+def test_overhead_augmentation_gives_all_eight_turns_and_photos_stay_upright():
+    torch.manual_seed(0)
+    x = torch.arange(16.0).view(1, 1, 4, 4).repeat(200, 1, 1, 1)
+    for kind, count in (("overhead", 8), ("photo", 2)):
+        assert len(augment(x, kind, strong=False).round().unique(dim=0)) == count
+
+
+def test_config_file_yields_to_options_and_names_its_faults(tiles, tmp_path):
+    config = tmp_path / "recipe.toml"
+    config.write_text('\ufeffimage-size = 16\nepochs = 50\nactivations = ["relu", "tanh"]\nmaf_lr = 0\n')
+    maf("train", tiles, "--out", tmp_path / "run", "--config", config, *TINY_FLAGS)
+    assert len(rows(tmp_path / "run/history.csv")) == 4
+    assert all(site.weights.tolist() == [1, 0] for site in sites(weights.load(open_model(tmp_path / "run"))).values())
+    for text, cause in {
+        "epoch = 3": "did you mean epochs",
+        'epochs = "x"': "whole number",
+        "epochs = 0": "from 1",
+        "=": "TOML",
+    }.items():
+        config.write_text(text)
+        assert cause in maf("train", tiles, "--out", tmp_path / "no", "--config", config, status=2).stderr
+
+
+def test_papers_recipe_learns(tiles, tmp_path):
+    run = train(tiles, tmp_path / "run", config="paper", model="resnet18", **QUICK)
+    assert run.history[-1]["train_loss"] < run.history[0]["train_loss"]
+
+
+def test_patience_stops_a_run_that_no_longer_gains(tiles, tmp_path):
+    assert len(train(tiles, tmp_path / "run", lr=1e-9, maf_lr=0, patience=2, **QUICK | {"epochs": 30}).history) < 10
+
+
+def test_new_classes_start_from_an_earlier_run(run, tiles, tmp_path):
+    for label in ("town", "water"):
+        shutil.copytree(tiles / "train" / label, tmp_path / "data" / label)
+    tuned = train(tmp_path / "data", tmp_path / "run", weights=run, epochs=1, lr=1e-9, report=False)
+    before, after = (weights.load(open_model(each)).body for each in (run, tuned.folder))
+    assert tuned.card.classes == ("town", "water") and tuned.card.architecture.stages == 1
+    torch.testing.assert_close(after.conv1.weight, before.conv1.weight)
+
+
+def test_student_learns_from_its_teacher_on_unlabelled_tiles(run, tiles, tmp_path):
+    draw_tiles(tmp_path / "data/train", 1, 5)
+    shutil.copytree(tiles / "val", tmp_path / "data/val")
+    for name, other in {"town": "water", "water": "town"}.items():  # Only the teacher knows better.
+        shutil.copy(tiles / f"train/{other}/{other}-0000.png", tmp_path / f"data/train/{name}/{name}-0000.png")
+    student = train(
+        tmp_path / "data", tmp_path / "run", teacher=run, unlabeled=tiles / "train", **QUICK | {"epochs": 8, "image_size": 32}
+    )
+    assert student.history[-1]["val_accuracy"] > 0.85
+
+
+def test_two_processes_score_each_image_once_and_write_once(tiles, tmp_path):
+    data = shutil.copytree(tiles, tmp_path / "data")
+    for path in sorted(data.glob("val/*/*"))[7:]:
+        path.unlink()
+    (tmp_path / "entry.py").write_text("from maf.train.cli import command\ncommand()\n")
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    arguments = [
+        tmp_path / "entry.py",
+        data,
+        "--out",
+        tmp_path / "run",
+        *TINY_FLAGS,
+        "--image-size",
+        16,
+        "--device",
+        "cpu",
+    ]
+    done = subprocess.run(
+        [*torchrun, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Validation accuracy") == 1 == done.stderr.count("Epoch 4:")
+    alone = evaluate(Classifier(tmp_path / "run"), data)
+    assert alone.images == 7 == json.loads((tmp_path / "run/metrics.json").read_text())["images"]
+    assert alone.accuracy == pytest.approx(
+        max(float(row["val_accuracy"]) for row in rows(tmp_path / "run/history.csv"))
+    )
+
+
+def test_folder_that_is_no_run_is_never_overwritten(tiles, tmp_path):
+    (tmp_path / "samples").mkdir()
+    (tmp_path / "samples/mine.txt").write_text("keep")
+    assert "not a run folder" in maf("train", tiles, "--out", tmp_path, "--overwrite", status=1).stderr
+    assert (tmp_path / "samples/mine.txt").read_text() == "keep"

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import rasterio
+from scipy import stats
+from support import maf, rows
+
+from maf.workflows.findings import BASELINE, Arm, compare
+from maf.workflows.synthetic import draw_scene
+
+
+def test_demo_ends_with_the_right_map(tmp_path):
+    assert "synthetic" in maf("demo", "--out", tmp_path / "demo").stdout
+    assert np.mean(rasterio.open(tmp_path / "demo/map.tif").read(1) == draw_scene(tmp_path / "again.tif", 3)) > 0.98
+    assert "--overwrite" in maf("demo", "--out", tmp_path / "demo", status=1).stderr
+
+
+def test_winner_is_named_only_where_the_interval_supports_one():
+    relu = Arm("net", BASELINE, (0.90, 0.94, 0.86), 100)
+    noisy = compare([relu, Arm("net", "noisy", (0.95, 0.93, 0.88), 80)])
+    assert "no winner" in noisy.verdicts[0]
+    interval = stats.ttest_rel((95, 93, 88), (90, 94, 86)).confidence_interval()
+    assert (noisy.rows[1].low, noisy.rows[1].high, noisy.rows[1].speed_of_relu) == pytest.approx((*interval, 0.8))
+    assert compare([relu, Arm("net", "steady", (0.921, 0.960, 0.882), 80)]).verdicts == (
+        "net: steady beats plain ReLU.",
+    )
+
+
+def test_study_pairs_its_splits_and_resumes(tiles, tmp_path):
+    arguments = (
+        tiles / "train",
+        "--out",
+        tmp_path,
+        "--models",
+        "mlp",
+        "--activations",
+        "relu,tanh",
+        "--seeds",
+        2,
+        "--epochs",
+        2,
+        "--image-size",
+        8,
+    )
+    assert "relu+tanh" in maf("study", *arguments).stdout
+    first = [row["accuracy"] for row in rows(tmp_path / "study.csv")]
+    splits = [path.read_text() for path in sorted(tmp_path.glob("runs/*/split.csv"))]
+    assert splits[0] == splits[2] != splits[1] == splits[3]
+    assert "Epoch" not in maf("study", *arguments).stderr
+    assert [row["accuracy"] for row in rows(tmp_path / "study.csv")] == first
+    assert "other settings" in maf("study", *arguments, "--epochs", 3, status=1).stderr
