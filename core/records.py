@@ -15,7 +15,7 @@ def build(kind: type[T], value: Any, where: str = "") -> T:
     """`value` as a `kind`, with lists as tuples. A ValueError names the entry that does not fit."""
     origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin is types.UnionType:  # Only `X | None` occurs.
-        return value if value is None else build(arguments[0], value, where)
+        return typing.cast(T, value if value is None else build(arguments[0], value, where))
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _record(kind, value)
     if origin is tuple and isinstance(value, list | tuple):

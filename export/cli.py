@@ -36,7 +36,7 @@ def command(sources: tuple[str, ...], check: bool, **options: Any) -> None:
     if check:
         _check([*sources, *([options.pop("out")] if "out" in options else [])], options)
         return
-    if len(sources) > 1 or "out" not in options:
+    if len(sources) != 1 or "out" not in options:
         raise UsageError("Give one run or model, and the file to write with --out.")
     from .exporting import export
 

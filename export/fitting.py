@@ -1,6 +1,7 @@
 """Cheaper forms of a MAF site, for INT8: beside 8-bit rounding, their error is small."""
 
 import itertools
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ def _fit(x: np.ndarray, y: np.ndarray, count: int) -> tuple[float, tuple[float, 
     for places, flat in itertools.product(itertools.combinations(range(len(_KNOTS)), count), (True, False)):
         chosen = [0, *([] if flat else [1]), *(place + 2 for place in places)]
         solved = np.linalg.lstsq(gram[np.ix_(chosen, chosen)], moments[chosen])[0]
-        error = np.sqrt(max(total - solved @ moments[chosen], 0) / len(x))
+        error = math.sqrt(max(float(total - solved @ moments[chosen]), 0) / len(x))
         coefficients = np.insert(solved, 1, 0) if flat else solved
         slopes = np.cumsum(coefficients[1:])
         if np.abs(slopes[1:]).min() > 1e-3 and (count == 1 or slopes[0] * slopes[1] >= 0) and error < best[0]:

@@ -5,6 +5,7 @@ import tempfile
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -35,7 +36,7 @@ class Verdict:
     passed: bool
     conclusive: bool
 
-    def record(self) -> dict[str, object]:
+    def record(self) -> dict[str, Any]:
         return asdict(self) | {"summary": str(self)}
 
     def __str__(self) -> str:

@@ -20,7 +20,11 @@ def to_half(model: onnx.ModelProto, emulate: bool = False) -> onnx.ModelProto:
     """
     inferred = onnx.shape_inference.infer_shapes(model).graph
     weights = {tensor.name: tensor for tensor in model.graph.initializer if tensor.data_type == TensorProto.FLOAT}
-    floats = {info.name for info in (*inferred.input, *inferred.value_info) if info.type.tensor_type.elem_type == TensorProto.FLOAT}
+    floats = {
+        info.name
+        for info in (*inferred.input, *inferred.value_info)
+        if info.type.tensor_type.elem_type == TensorProto.FLOAT
+    }
     layers = [place for place, node in enumerate(model.graph.node) if node.op_type in _LAYERS]
     site_outputs = {site.output for site in sites_of(model)}
     op, halves, converted = Writer("half"), set(), {}

@@ -69,14 +69,13 @@ def as_int8(
     fp32, fp32_rate = gate.run(exact_backend, sample.pixels)
     everything = [node.output[0] for node in model.graph.node if node.output[0] in forms or node.output[0] in layers]
     parts, ranked = set(everything), []
-    for share in (*_SHARES_RETURNED, None):
+    shares = iter(_SHARES_RETURNED)
+    while True:
         probabilities, rate = gate.run(running := backend(parts), sample.pixels)
         if (verdict := gate.judge(probabilities, fp32, sample)).passed:
             break
-        if share is None:
-            raise MafError(
-                f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32, or other --data."
-            )
+        if (share := next(shares, None)) is None:
+            raise MafError(f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32.")
         log.info(f"{verdict.lost:.2f} points lost. Returning the most sensitive {share:.0%} of the network to float.")
         ranked = ranked or _by_sensitivity(everything, backend, calibration.pixels, expected, card)
         parts -= {
@@ -88,7 +87,8 @@ def as_int8(
     named = defaultdict(list)
     for site, cheap in (pair for name, pair in forms.items() if name in parts):
         named[cheap.description].append(site.name)
-    quantised = f"{len(parts.intersection(layers))} of {len(layers)} layers in INT8, with {profile.largest_weight.bit_length() + 1}-bit weights"
+    bits = profile.largest_weight.bit_length() + 1
+    quantised = f"{len(parts.intersection(layers))} of {len(layers)} layers in INT8, with {bits}-bit weights"
     approximations = (quantised, *(f"MAF as {form}: {', '.join(names)}" for form, names in named.items()))
     record = verdict.record() | {"calibration_images": len(calibration.pixels)}
     if target == "cpu":
@@ -104,10 +104,8 @@ def as_int8(
 
 def _check_calibration(calibration: Sample, probabilities: np.ndarray, card: Card) -> None:
     """Ranges taken from blank images would pass a gate of blank images, and fail on everything else."""
-    pixels = calibration.pixels[:, ::4, ::4]
-    if (
-        pixels.std(axis=(0, 1, 2)) < [0.1 * (band.quantiles[3] - band.quantiles[1]) / 4 for band in card.inputs.bands]
-    ).sum() > len(card.inputs.bands) / 2:
+    usual = np.array([band.quantiles[3] - band.quantiles[1] for band in card.inputs.bands])
+    if np.mean(calibration.pixels[:, ::4, ::4].std(axis=(0, 1, 2)) < usual / 40) > 0.5:
         raise MafError(
             "INT8 failed the gate: the calibration images are nearly blank. Give --data like the training data."
         )

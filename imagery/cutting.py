@@ -29,7 +29,7 @@ def cut_tiles(data: Path, labels: Path, field: str | None, size: int, reading: R
     scenes = find_scenes([data])
     if len(scenes) != 1:
         raise MafError(f"{data} holds {len(scenes)} scenes, and --labels takes one. Join them with gdalbuildvrt.")
-    scene = open_scene(*scenes.values(), reading, None)
+    scene = open_scene(scenes.popitem()[1], reading, None)
     if min(scene.width, scene.height) < size:
         raise MafError(f"{scene.name} is smaller than a tile of {size} pixels. Lower --tile-size.")
     shapes, fields = read_shapes(labels, scene)

@@ -13,6 +13,7 @@ from .picture import MAX_PIXELS, Picture, refuse_oversized, untagged
 
 _HEAD = 1 << 16
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_JPEG_COLOURS = {"YCbCr": "RGB", "RGB": "RGB", "Gray": "GRAY"}
 _PNG_DEPTH = slice(24, 25)
 _ORIENTATION = 274
 # For each EXIF orientation: whether rows and columns are swapped, then the direction of each.
@@ -52,8 +53,8 @@ def _sidecar_matters(path: str) -> bool:
 
 
 def _jpeg(path: str, data: bytes, at_least: int) -> Picture:
-    height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-    colours = {"YCbCr": "RGB", "RGB": "RGB", "Gray": "GRAY"}[space]
+    header = simplejpeg.decode_jpeg_header(data)
+    height, width, colours = int(header[0]), int(header[1]), _JPEG_COLOURS[header[2]]
     refuse_oversized(path, width, height, 3)
     shrink = 1
     while shrink < 8 and 0 < at_least * shrink * 2 <= min(width, height):

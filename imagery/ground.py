@@ -13,7 +13,7 @@ from .labels import position_of
 
 _GRID_IS_TRUE_WITHIN = 0.005
 
-network.set_network_enabled(False)
+network.set_network_enabled(False)  # type: ignore[attr-defined]
 
 
 @cache
@@ -41,7 +41,7 @@ def rings(transform: Any, crs: str, rows: np.ndarray, columns: np.ndarray) -> li
     """Each cell's outline in longitude and latitude, anticlockwise and closed; None for one that is off the Earth."""
     points = np.stack(transformer(crs).transform(*_corners(transform, rows, columns)), axis=2)
     points = points[:, [0, 1, 2, 3, 0] if transform.determinant < 0 else [0, 3, 2, 1, 0]]
-    whole = np.isfinite(points).all(axis=(1, 2))
+    whole = np.asarray(np.isfinite(points).all(axis=(1, 2)))
     points[whole, :, 0] = np.unwrap(points[whole, :, 0], period=360)  # Across 180°, the short way round.
     return [ring if ok else None for ring, ok in zip(points.round(8).tolist(), whole, strict=True)]
 

@@ -131,7 +131,7 @@ def read(
     dataset: Any, indexes: Sequence[int], window: Any = None, shape: tuple[int, int] | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Bands `indexes` (from 0) of a window, resampled to `shape`, as (rows, columns, bands); and the hidden pixels."""
-    shape = shape or dataset.shape
+    shape = shape or (dataset.height, dataset.width)
     hidden = None
     if dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]:
         hidden = dataset.read_masks(1, window=window, out_shape=shape) == 0

@@ -105,7 +105,7 @@ def _band_order(band: str) -> tuple[int, str]:
 
 def open_scene(paths: tuple[str, ...], reading: Reading, inputs: Inputs | None, resample: bool = False) -> Scene:
     """Band files take the grid of the finest that is used. With `resample`, the grid has the model's pixel size."""
-    name = paths[0] if len(paths) == 1 else f"{os.path.commonprefix(paths)}*"
+    name = paths[0] if len(paths) == 1 else f"{paths[0]} and its {len(paths) - 1} other bands"
     files = [_one_file(path, reading) for path in paths]
     layout = files[0].layout if len(files) == 1 else _stacked(files)
     how = plan(name, layout, reading, inputs)
@@ -164,9 +164,7 @@ def _stacked(files: list[Scene]) -> Layout:
             or file.crs != first.crs
             or not np.allclose(corners, [(0, 0), (first.width, first.height)], 0, slack)
         ):
-            raise MafError(
-                f"{file.name} is not one band over the same ground as {first.name}. Join them with gdalbuildvrt -separate."
-            )
+            raise MafError(f"{file.name} is not one band over the same ground as {first.name}. Join them in a VRT.")
     named = [_BAND_FILE.fullmatch(Path(file.name).stem) for file in files]
     return Layout(
         dtype=np.result_type(*(file.layout.dtype for file in files)).name,

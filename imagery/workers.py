@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -48,10 +49,10 @@ class Workers:
     def _ask(self, paths: Sequence[str]) -> tuple[np.ndarray, dict[int, ImageError]]:
         request: list[object] = [paths]
         if not hasattr(self._own, "process"):
-            self._own.process = _start()
-            self._processes.append(self._own.process)
+            self._processes.append(started := _start())
+            vars(self._own)["process"] = started
             request.insert(0, self._reader)
-        process = self._own.process
+        process: Any = vars(self._own)["process"]
         try:
             process.stdin.write(b"".join(map(pickle.dumps, request)))
             process.stdin.flush()

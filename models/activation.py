@@ -35,7 +35,7 @@ class MAF(nn.Module):
         self.weights = nn.Parameter(torch.tensor(weights))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not isinstance(x, Tensor) or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if not isinstance(x, Tensor) or torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
             return plain(x, self.weights, self.activations)  # Tracers and compilers get operators that they know.
         return _Lean.apply(x, self.weights, self.activations, self.fuse)  # type: ignore[return-value]
 
@@ -147,7 +147,7 @@ class _Lean(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> Any:  # type: ignore[override]
         x, weights = ctx.saved_tensors
         flat, g = _flat(x, x).detach(), _flat(gradients[0], x).detach()
         if ctx.fuse:

@@ -47,7 +47,7 @@ def split_norm_and_activation(network: nn.Module) -> None:
 def fit_stem(network: nn.Module, colours: Sequence[str | None]) -> None:
     """Give the first convolution a filter for each band. RGB filters go to the bands of their colour."""
     stem = next(module for module in network.modules() if isinstance(module, nn.Conv2d))
-    rgb = dict(zip(("red", "green", "blue"), stem.weight.detach().unbind(1), strict=True))
+    rgb: dict[str, torch.Tensor] = dict(zip(("red", "green", "blue"), stem.weight.detach().unbind(1), strict=True))
     if set(colours) >= rgb.keys():
         filters = [rgb.get(colour or "", torch.zeros_like(rgb["red"])) for colour in colours]
     elif len(colours) == 3:

@@ -42,7 +42,7 @@ def rewrite(network: M, edit: Callable[[fx.Graph], None]) -> M:
         return forwards[self.training](self, *args, **kwargs)  # type: ignore[arg-type]
 
     forward.__wrapped__ = forwards[False]  # type: ignore[attr-defined]  # A later trace reads the arguments from it.
-    network.__class__ = type(type(network).__name__, (type(network),), {"forward": forward})
+    network.__class__ = type(type(network).__name__, (type(network),), {"forward": forward})  # type: ignore[assignment]
     return network
 
 
@@ -55,8 +55,8 @@ def fold_batch_norm(network: nn.Module) -> None:
     uses = Counter(node.target for node in calls)
     for node in calls:
         source = node.args[0] if node.args else None
-        if source in calls and len(source.users) == 1 == uses[source.target] == uses[node.target]:
-            conv, norm = network.get_submodule(source.target), network.get_submodule(node.target)
+        if isinstance(source, fx.Node) and len(source.users) == 1 == uses[source.target] == uses[node.target]:
+            conv, norm = network.get_submodule(str(source.target)), network.get_submodule(node.target)
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                network.set_submodule(source.target, nn.utils.fuse_conv_bn_eval(conv, norm))
+                network.set_submodule(str(source.target), nn.utils.fuse_conv_bn_eval(conv, norm))
                 network.set_submodule(node.target, nn.Identity())

@@ -85,7 +85,9 @@ def infer(
         write: Callable[[bytes, Any], None] = rows.append if rows else _print
         for chunk in stack.enter_context(closing(_scored(classifier, paths, total and total - files, scheduler))):
             rings = _rings(chunk.sources) if columns.format in VECTORS else None
-            content = (b"" if files else columns.header()) + columns.encode(*chunk, rings)
+            content = (b"" if files else columns.header()) + columns.encode(
+                chunk.sources, chunk.probabilities, chunk.errors, rings
+            )
             files, failed, names = (
                 files + len(chunk.sources),
                 failed + len(chunk.errors),

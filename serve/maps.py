@@ -95,7 +95,7 @@ class Output:
         return np.uint8 if len(self.columns.classes) < 255 else np.uint16
 
     def _legend(self) -> dict[str, tuple[int, tuple[int, int, int]]]:
-        """The value and colour of each name. The largest value of the data type is nodata, and the next is uncertain."""
+        """The value and colour of each name. The type's largest value is nodata, and the next is uncertain."""
         classes = self.columns.classes
         legend = {name: pair for name, pair in zip(classes, enumerate(preview.colours(classes)), strict=True)}  # noqa: C416
         uncertain = {UNCERTAIN: (np.iinfo(self._dtype).max - 1, preview.UNCERTAIN_COLOUR)}

@@ -21,7 +21,7 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """`confusion` has a row for each true class. `calibration` has (confidence, accuracy, images) for each bin in use."""
+    """`confusion` has a row for each true class. `calibration` has (confidence, accuracy, images) by bin."""
 
     images: int
     accuracy: float

@@ -16,13 +16,14 @@ from ..imagery.picture import RGB
 from .metrics import Scores
 
 _MOST_CLASSES_IN_MATRIX = 40
-_THUMBNAIL = 128
+_THUMBNAIL = 160
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1e1e1e; max-width: 1120px; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.4em; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin-top: 2em }
 section { overflow-x: auto } img { max-width: 100% } small, .quiet { color: #666 }
 .headline, .gallery { display: flex; flex-wrap: wrap; gap: 1em }
-.headline div { background: #f3f5f8; border-radius: 6px; padding: .7em 1.1em } .headline b { font-size: 1.7em; display: block }
+.headline div { background: #f3f5f8; border-radius: 6px; padding: .7em 1.1em }
+.headline b { font-size: 1.7em; display: block }
 .note { background: #fff4e0; padding: .6em 1em; border-radius: 6px }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .7em; text-align: right; border-bottom: 1px solid #e4e4e4 } th:first-child { text-align: left }
@@ -143,7 +144,8 @@ def mistakes(
         caption = f"<b>{escape(example.label)}</b> taken for {escape(label)} ({confidence:.0%})"
         name = os.path.basename(example.path)
         figures.append(
-            f"<figure>{image(content.getvalue(), name, 'jpeg')}<figcaption>{caption}<br><small>{escape(name)}</small></figcaption></figure>"
+            f"<figure>{image(content.getvalue(), name, 'jpeg')}"
+            f"<figcaption>{caption}<br><small>{escape(name)}</small></figcaption></figure>"
         )
     remark = "Beside each image, yellow marks what spoke for the wrong class." if heat is not None else ""
     return section("The most confident mistakes", f'<div class="gallery">{"".join(figures)}</div>', remark)

@@ -1,4 +1,4 @@
-"""The colours of a map, and its picture with a legend. Pillow draws it: importing matplotlib would outlast a small job."""
+"""The colours of a map, and its picture with a legend. Pillow draws it, since matplotlib is slow to import."""
 
 import colorsys
 import importlib.util

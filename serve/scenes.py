@@ -95,8 +95,8 @@ def map_scenes(
     for path, files in scenes.items():
         try:
             scene = open_scene(files, classifier.reader.reading, classifier.card.inputs, resample)
-            axes = (Axis(length, tile, stride or tile) for length in (scene.height, scene.width))
-            slide = Slide(scene, *axes, open_mask(Path(mask), mask_values, scene) if mask else None)
+            down, across = (Axis(length, tile, stride or tile) for length in (scene.height, scene.width))
+            slide = Slide(scene, down, across, open_mask(Path(mask), mask_values, scene) if mask else None)
             job = classifier.identity | {
                 "scene": [(os.path.basename(file), os.stat(file).st_size, os.stat(file).st_mtime_ns) for file in files],
                 "stride": stride or tile,

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,9 +41,8 @@ def learn_dictionary(network: Network, store: Store, rows: np.ndarray, seed: int
     variances, directions = np.linalg.eigh(np.cov(patches, rowvar=False))
     whitening = directions / np.sqrt(variances.clip(0) + _NOISE) @ directions.T
     # scikit-learn halves the squared error, so its penalty is half of ours.
-    learner = MiniBatchDictionaryLearning(
-        coder.ATOMS, alpha=coder.PENALTY / 2, max_iter=3, fit_algorithm="cd", random_state=seed
-    )
+    options: dict[str, Any] = {"alpha": coder.PENALTY / 2, "max_iter": 3, "fit_algorithm": "cd", "random_state": seed}
+    learner = MiniBatchDictionaryLearning(coder.ATOMS, **options)
     with warnings.catch_warnings(action="ignore"):  # A code that is not quite converged does no harm here.
         atoms = learner.fit((patches - centre) @ whitening).components_
     coder.set_dictionary(*(torch.tensor(values, dtype=torch.float32) for values in (centre, whitening, atoms)))

@@ -126,7 +126,8 @@ class Trainer:
         self.scaler.update()
         span = max(1, min(self.settings.ema * self.total, (step + 1) / 4))
         with torch.no_grad():
-            torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), 1 / span)
+            update = torch.optim.swa_utils.get_ema_multi_avg_fn(1 - 1 / span)
+            update(list(self.average.parameters()), list(self.network.parameters()), None)
         return loss.detach()
 
     def _loss(self, logits: Tensor, targets: Tensor, taught: Tensor | None) -> Tensor:

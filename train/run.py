@@ -162,8 +162,9 @@ def _run(
         trainer = Trainer(
             network, store, everything if teacher else training, len(card.classes), settings, machine, teacher
         )
+        precision = str(trainer.half or torch.float32).removeprefix("torch.")
         log.info(
-            f"Training {settings.model} on {machine.device} in {str(trainer.half or 'float32').removeprefix('torch.')}: "
+            f"Training {settings.model} on {machine.device} in {precision}: "
             f"{len(training.rows):,} images of {len(card.classes)} classes at {card.inputs.size} px, "
             f"{len(validation.rows):,} to validate, {settings.epochs} epochs of batch {settings.batch_size}."
         )
@@ -185,8 +186,10 @@ def _part(examples: Sequence[Example], split: str, card: Card, store: Store) -> 
     return Part(np.array([store.rows[each.path] for each in chosen]), np.array([places[each.label] for each in chosen]))
 
 
-def _best(history: History) -> dict[str, float]:
-    return max(history, key=lambda row: (row["val_balanced_accuracy"], -row["val_loss"]))
+def _is_best(balanced_accuracy: float, history: History, images: int) -> bool:
+    """An earlier epoch stands only if it leads by more than three images: less is luck, and it is less trained."""
+    top = max((row["val_balanced_accuracy"] for row in history), default=0)
+    return balanced_accuracy >= top - min(3 / images, 0.03)
 
 
 def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bool) -> History:
@@ -198,7 +201,9 @@ def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bo
         log.info(f"Resuming after epoch {len(history)}.")
     for epoch in range(len(history) + 1, (settings.epochs or 0) + 1):
         reached = [row["val_balanced_accuracy"] for row in history]
-        if 0 < settings.patience < len(reached) and max(reached[-settings.patience :]) <= max(reached[: -settings.patience]):
+        if 0 < settings.patience < len(reached) and max(reached[-settings.patience :]) <= max(
+            reached[: -settings.patience]
+        ):
             log.info(f"Stopping early: no gain in {settings.patience} epochs.")
             break
         began = time.perf_counter()
@@ -213,9 +218,10 @@ def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bo
             "val_balanced_accuracy": torch.stack([right[labels == label].mean() for label in labels.unique()]).mean(),
             "seconds": time.perf_counter() - began,
         }
+        scores["saved"] = _is_best(float(scores["val_balanced_accuracy"]), history, len(labels))
         history.append(row := {"epoch": epoch} | {name: round(float(score), 6) for name, score in scores.items()})
         if not trainer.machine.rank:
-            if _best(history) is row:
+            if row["saved"]:
                 folder.save_best(out, trainer.average, replace(card, temperature=fit_temperature(logits, labels)))
             folder.save_progress(out, trainer.state(), history)
         log.info(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {right.mean():.2%}, {duration(row['seconds'])}.")
@@ -223,4 +229,5 @@ def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bo
 
 
 def _result(out: Path, history: History, errors: Sequence[ImageError]) -> Run:
-    return Run(out, open_model(out).card, _best(history)["val_accuracy"], history, tuple(map(str, errors)))
+    accuracy = [row["val_accuracy"] for row in history if row["saved"]][-1]
+    return Run(out, open_model(out).card, accuracy, history, tuple(map(str, errors)))

@@ -74,7 +74,7 @@ def _components(count: int, pairs: np.ndarray) -> np.ndarray:
 
 def _blocks(positions: np.ndarray, extent: float, block: float | None) -> list[Hashable]:
     """Square blocks, except that a small cluster of tiles, such as one field, is never cut by a block's edge."""
-    block = block or max(np.ptp(positions, axis=0).max() / _BLOCKS_ACROSS, 4 * extent, 1e-9)
+    block = block or max(float(np.ptp(positions, axis=0).max()) / _BLOCKS_ACROSS, 4 * extent, 1e-9)
     spacing = extent or 2 * float(np.median(np.atleast_2d(KDTree(positions).query(positions, 2)[0])[:, 1]))
     cell = max(block / 8, min(spacing, block))
     cells, cell_of = np.unique(positions // cell, axis=0, return_inverse=True)

@@ -28,7 +28,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Row:
-    """In points. `difference` is from the same model with plain ReLU, seed by seed; `low` to `high` is its 95% interval."""
+    """In points. `difference` is from plain ReLU, seed by seed; `low` to `high` is its 95% interval."""
 
     model: str
     activations: str
@@ -54,7 +54,8 @@ class Findings:
         for row in self.rows:
             change = "" if row.activations == BASELINE else f"{row.difference:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
             lines.append(
-                f"| {row.model} | {row.activations} | {row.accuracy:.2f} | {change} | {row.images_a_second:,.0f} | {row.speed_of_relu:.0%} |"
+                f"| {row.model} | {row.activations} | {row.accuracy:.2f} | {change} | "
+                f"{row.images_a_second:,.0f} | {row.speed_of_relu:.0%} |"
             )
         return "\n".join([*lines, "", *self.verdicts, ""])
 

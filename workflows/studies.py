@@ -70,7 +70,7 @@ def study(
         _check_folder(out, options, overwrite)
         for number, (seed, plan) in enumerate(itertools.product(range(seeds), plans), 1):
             log.info(f"Run {number} of {seeds * len(plans)}: {plan.model}, {plan.name}, seed {seed}.")
-            settings = options | plan.options | {"seed": seed}
+            settings: dict[str, Any] = options | plan.options | {"seed": seed}
             run = train(
                 data, _folder(out, plan, seed), resume=not overwrite, overwrite=overwrite, report=False, **settings
             )

@@ -46,7 +46,7 @@ class Serving:
         return self.threads or usable_cores()
 
     def cpu_shape(self, card: Card, images: int | None) -> tuple[int, int]:
-        """Streams and batch. Independent streams of one core scale best, and a batch should stay in that core's cache."""
+        """Streams and batch. Streams of one core each scale best, with a batch that stays in its cache."""
         images = images or self.cores * MAX_BATCH
         streams = min(self.cores, images)
         return streams, self.batch_size or max(1, min(8, 2**16 // card.inputs.size**2, images // streams))

@@ -125,7 +125,7 @@ class _Slot:
     def _buffers(self, name: str, shape: tuple[int, ...], dtype: str) -> tuple[np.ndarray, int]:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         pinned = self._hold(cuda.cudaFreeHost, cuda.cudaHostAlloc, size, cuda.cudaHostAllocDefault)
-        host = np.frombuffer((ctypes.c_byte * size).from_address(pinned), dtype).reshape(shape)
+        host = np.ctypeslib.as_array((ctypes.c_byte * size).from_address(pinned)).view(dtype).reshape(shape)
         host[:] = 0
         address = self._hold(cuda.cudaFree, cuda.cudaMalloc, size)
         self._require(self._context.set_tensor_address(name, address))

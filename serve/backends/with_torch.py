@@ -97,7 +97,7 @@ def _graphed(network: Network, like: np.ndarray) -> Slot:
 
 
 def activation_maps(model: StoredModel, pixels: np.ndarray) -> np.ndarray | None:
-    """Grad-CAM of each image's predicted class, from 0 to 1, as (images, size, size). None if there is no feature map."""
+    """Grad-CAM of each image's predicted class, from 0 to 1, as (images, size, size). None for an MLP."""
     network, maps = weights.load(model), []
 
     def keep(_: nn.Module, __: object, output: Tensor) -> Tensor | None:

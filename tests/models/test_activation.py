@@ -80,7 +80,8 @@ from maf.models import MAF, activation, branches
 site, x = MAF("relu,leaky_relu,sigmoid,tanh,mish", None), torch.linspace(-30, 30, 999, requires_grad=True)
 site.fuse = True
 forms = site(x), branches.plain(x, site.weights, site.activations)
-torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), (x, site.weights))) for y in forms), rtol=1e-4, atol=1e-3)
+results = [(y, *torch.autograd.grad(y.sum(), (x, site.weights))) for y in forms]
+torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 print(activation._can_fuse(x.device))
 """
     assert python(code, env=os.environ | {"CXX": "no-such-compiler"}).strip() == "False"

@@ -17,7 +17,8 @@ def test_vrt_cannot_lead_to_the_network(model, tiles, tmp_path):
             f'<GDAL_WMS><Service name="TMS"><ServerUrl>{url}</ServerUrl></Service></GDAL_WMS>'
         )
         for number, source in enumerate([url, f"/vsicurl/{url}", tmp_path / "wms.xml", tmp_path / "0.vrt"]):
-            band = f'<VRTRasterBand dataType="Byte"><SimpleSource><SourceFilename>{source}</SourceFilename></SimpleSource></VRTRasterBand>'
+            linked = f"<SimpleSource><SourceFilename>{source}</SourceFilename></SimpleSource>"
+            band = f'<VRTRasterBand dataType="Byte">{linked}</VRTRasterBand>'
             (tmp_path / f"{number}.vrt").write_text(
                 f'<VRTDataset rasterXSize="32" rasterYSize="32">{band * 3}</VRTDataset>'
             )

@@ -28,10 +28,22 @@ def same_weights(one, other):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+def saved_accuracy(run):
+    return [float(row["val_accuracy"]) for row in rows(run / "history.csv") if float(row["saved"])][-1]
+
+
+def test_epoch_that_is_clearly_worse_does_not_replace_the_best(tiles, tmp_path, monkeypatch):
+    logits = loop.Trainer.logits
+    signs = iter([1, 1, 1, -1])
+    monkeypatch.setattr(loop.Trainer, "logits", lambda self, at: next(signs) * logits(self, at))
+    run = train(tiles, tmp_path / "run", **QUICK)
+    assert run.history[-1]["val_accuracy"] < 0.3 < run.accuracy == pytest.approx(evaluate(run.folder, tiles).accuracy)
+
+
 def test_run_folder_holds_the_best_weights_and_what_made_them(run, tiles):
     names = {"model.safetensors", "card.json", "settings.json", "split.csv", "history.csv", "samples"}
     assert {path.name for path in run.iterdir()} == names | {"report.html", "metrics.json"}
-    best = max(float(row["val_accuracy"]) for row in rows(run / "history.csv"))
+    best = saved_accuracy(run)
     assert evaluate(run, tiles).accuracy == pytest.approx(best) and best > 0.9
     assert json.loads((run / "settings.json").read_text())["options"]["lr"] > 0
     pixels = np.array([np.asarray(Image.open(path)) for path in tiles.glob("train/*/*")])
@@ -197,7 +209,11 @@ def test_student_learns_from_its_teacher_on_unlabelled_tiles(run, tiles, tmp_pat
     for name, other in {"town": "water", "water": "town"}.items():  # Only the teacher knows better.
         shutil.copy(tiles / f"train/{other}/{other}-0000.png", tmp_path / f"data/train/{name}/{name}-0000.png")
     student = train(
-        tmp_path / "data", tmp_path / "run", teacher=run, unlabeled=tiles / "train", **QUICK | {"epochs": 8, "image_size": 32}
+        tmp_path / "data",
+        tmp_path / "run",
+        teacher=run,
+        unlabeled=tiles / "train",
+        **QUICK | {"epochs": 8, "image_size": 32},
     )
     assert student.history[-1]["val_accuracy"] > 0.85
 
@@ -238,9 +254,7 @@ def test_two_processes_score_each_image_once_and_write_once(tiles, tmp_path):
     assert done.stdout.count("Validation accuracy") == 1 == done.stderr.count("Epoch 4:")
     alone = evaluate(Classifier(tmp_path / "run"), data)
     assert alone.images == 7 == json.loads((tmp_path / "run/metrics.json").read_text())["images"]
-    assert alone.accuracy == pytest.approx(
-        max(float(row["val_accuracy"]) for row in rows(tmp_path / "run/history.csv"))
-    )
+    assert alone.accuracy == pytest.approx(saved_accuracy(tmp_path / "run"))
 
 
 def test_folder_that_is_no_run_is_never_overwritten(tiles, tmp_path):

@@ -1,0 +1,144 @@
+"""The models and files that are timed. Each is made once, and kept in the work folder."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import rasterio
+from PIL import Image
+
+from maf.core.reading import Reading
+from maf.core.stored import open_model
+from maf.core.tables import csv_bytes
+from maf.export import export, lowering, quantising, samples
+from maf.export.graphs import with_card
+from maf.imagery.labels import across_classes, read_labels
+from maf.imagery.pixels import Reader
+from maf.train import train
+
+# Short runs: enough for the blends to move and for the INT8 gate to mean something. Tiles a class, then options.
+RUNS = {
+    "resnet50": (160, {"image_size": 224, "epochs": 2, "batch_size": 16, "lr": 2e-4}),
+    "densenet121": (40, {"image_size": 224, "epochs": 2, "batch_size": 16}),
+    "resnet18": (None, {"image_size": 64, "epochs": 3}),
+}
+
+
+@dataclass(frozen=True)
+class Material:
+    """`data` holds eurosat-rgb and eurosat-ms."""
+
+    data: Path
+    work: Path
+
+    def _once(self, name: str, make: Callable[[Path], object]) -> Path:
+        if not (self.work / name).exists():
+            shutil.rmtree(scratch := self.work / "unfinished", ignore_errors=True)
+            scratch.mkdir(parents=True)
+            make(scratch / name)
+            (scratch / name).rename(self.work / name)
+        return self.work / name
+
+    def run(self, name: str) -> Path:
+        def make(out: Path) -> None:
+            if name == "13-bands":
+                train(self.data / "eurosat-ms", out, epochs=5, report=False)
+                return
+            (each, options), source = RUNS[name], self.data / "eurosat-rgb"
+            if each:
+                splits = {"train": 10 * each, "val": 200}
+                chosen = [
+                    e
+                    for s, count in splits.items()
+                    for e in across_classes([e for e in read_labels(source) if e.split == s], count)
+                ]
+                source = out.with_suffix(".csv")
+                source.write_bytes(
+                    csv_bytes([("path", "label", "split"), *((e.path, e.label, e.split) for e in chosen)])
+                )
+            train(source, out, model=name, report=False, **options)
+
+        return self._once(name, make)
+
+    def model(self, name: str, precision: str = "fp32") -> Path:
+        if precision == "fp32":
+            source, data = self.run(name), None
+        else:
+            source, data = self.model(name), self.data / "eurosat-rgb"
+        return self._once(f"{name}-{precision}.onnx", lambda out: export(source, out, precision=precision, data=data))
+
+    def with_relu(self, name: str, precision: str) -> Path:
+        """The same weights with ReLU at each site, and in INT8 every layer quantised. Only its speed counts."""
+        source = self.model(name)
+
+        def make(out: Path) -> None:
+            graph, card = onnx.load(source), open_model(source).card
+            graph = lowering.lower(
+                graph, {site.name: lambda op, site: op("Relu", site.input) for site in lowering.sites_of(graph)}
+            )
+            if precision == "int8":
+                profile, layers = quantising.PROFILES["cpu"], [node.output[0] for node in quantising.layers_of(graph)]
+                examples = across_classes(read_labels(self.data / "eurosat-rgb"), 20)
+                pixels = samples.read(examples, Reader(card.inputs, Reading()), card).pixels
+                seen = quantising.observe(graph, quantising.tensors_of(graph, layers, profile).values(), pixels)
+                grids = {tensor: quantising.grid_for(values, profile) for tensor, values in seen.items()}
+                graph, card = quantising.quantise(graph, layers, grids, profile), replace(card, precision="int8")
+            out.write_bytes(with_card(graph, card))
+
+        return self._once(f"{name}-relu-{precision}.onnx", make)
+
+    def folder(self, kind: str, count: int) -> Path:
+        """`count` files in class folders. Past the number of real ones, they repeat as links."""
+
+        def make(out: Path) -> None:
+            real = self.data / ("eurosat-ms" if kind == "tiff" else "eurosat-rgb/val")
+            examples = across_classes(read_labels(real), 4 if kind == "photo" else count)
+            made: list[Path] = []
+            for number in range(count):
+                example = examples[number % len(examples)]
+                path = out / example.label / f"{number}.{ {'png': 'png', 'tiff': 'tif'}.get(kind, 'jpg') }"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if number >= len(examples):
+                    os.link(made[number % len(examples)], path)
+                    continue
+                if kind == "png":
+                    Image.open(example.path).save(path)
+                elif kind == "photo":
+                    large = np.asarray(Image.open(example.path).resize((4608, 3456), Image.Resampling.BICUBIC))
+                    grain = np.random.default_rng(0).integers(0, 12, large.shape, np.uint8)
+                    Image.fromarray(np.minimum(large, 243) + grain).save(path, quality=90)
+                else:
+                    shutil.copy(example.path, path)
+                made.append(path)
+            os.sync()
+
+        return self._once(f"{kind}-{count}", make)
+
+    def scene(self, side: int, storage: str) -> Path:
+        """A mosaic of 13-band tiles."""
+
+        def make(out: Path) -> None:
+            tiles = [rasterio.open(path).read() for path in sorted((self.data / "eurosat-ms").rglob("*.tif"))]
+            blocks = {} if storage == "striped" else {"tiled": True, "blockxsize": 512, "blockysize": 512}
+            blocks |= (
+                {"compress": "deflate", "predictor": 2, "zlevel": 1, "num_threads": "all_cpus"}
+                if storage == "compressed"
+                else {}
+            )
+            place = {"crs": "EPSG:32632", "transform": rasterio.Affine(10, 0, 4e5, 0, -10, 56e5)}
+            chance = np.random.default_rng(0)
+            with rasterio.open(
+                out, "w", "GTiff", side, side, 13, dtype="uint16", bigtiff="yes", **place, **blocks
+            ) as file:
+                for top in range(0, side, 512):
+                    band = np.block(
+                        [[tiles[at] for at in row] for row in chance.integers(len(tiles), size=(8, side // 64 + 1))]
+                    )
+                    file.write(band[:, : side - top, :side], window=((top, min(top + 512, side)), (0, side)))
+            os.sync()
+
+        return self._once(f"scene-{side}-{storage}.tif", make)

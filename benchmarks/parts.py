@@ -1,0 +1,114 @@
+"""Timings from inside Python: python benchmarks/parts.py NAME ARGUMENT... prints one."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from maf.serve import Classifier, infer, map_scenes, probes
+from maf.serve.backends.contract import Backend, Statement
+
+
+def best_rate(count: int, work: Callable[[], Any], repeats: int = 3) -> float:
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return count / min(seconds)
+
+
+def _arrays(classifier: Classifier, count: int) -> np.ndarray:
+    return np.resize(probes.probes(classifier.card.inputs), (count, *classifier.card.inputs.shape))
+
+
+def backend(model: str, count: str, device: str = "cpu", name: str = "auto") -> float:
+    """The limit of every job: the backend alone, on pixels that are ready."""
+    from maf.export import gate
+
+    classifier = Classifier(model, device=device, backend=name)
+    running, pixels = classifier.backend(), _arrays(classifier, int(count))
+    return max(gate.run(running, pixels)[1] for _ in range(3))
+
+
+def arrays(model: str, count: str) -> float:
+    classifier = Classifier(model, device="cpu")
+    pixels = _arrays(classifier, int(count))
+    return best_rate(len(pixels), lambda: classifier.predict(pixels), 3 if len(pixels) > 1 else 100)
+
+
+def files(model: str, folder: str, device: str = "cpu", threads: str = "0") -> float:
+    classifier = Classifier(model, device=device, threads=int(threads) or None)
+    with tempfile.TemporaryDirectory() as scratch:
+        done = [infer(classifier, folder, Path(scratch, "r.csv"), overwrite=True) for _ in range(2)]
+    return max(each.files / each.seconds for each in done)
+
+
+def reading(model: str, folder: str, threads: str) -> float:
+    """Files to rows through a null backend, in the shape of a GPU's. It times the reading, and no model."""
+    card = Classifier(model).card
+    zeros = np.zeros((256, len(card.classes)), np.float32)
+    null = Backend(Statement("null", "cpu", "none"), 256, [lambda _: zeros] * int(threads))
+    with mock.patch("maf.serve.classifier.open_backend", lambda *_: null):
+        return files(model, folder, "cpu", threads)
+
+
+def scene(model: str, path: str) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        classifier = Classifier(model, device="cpu")
+        done = [map_scenes(classifier, path, Path(scratch, "m.tif"), overwrite=True)[0] for _ in range(2)]
+    return max(each.windows / each.seconds for each in done)
+
+
+def step(run: str, batch: str, precision: str, device: str = "cpu") -> str:
+    """Training steps of each form in turn: images a second, and MiB kept for the backward pass."""
+    from dataclasses import replace
+
+    import torch
+
+    from maf.models.network import build
+    from maf.models.patching import sites
+    from maf.train.hardware import hardware
+    from maf.train.loop import Part, Trainer
+    from maf.train.settings import Settings
+
+    card, size = Classifier(run).card, int(batch)
+    settings = Settings(
+        epochs=1000, batch_size=size, lr=1e-4, image_size=card.inputs.size, precision=precision, device=device
+    )
+    pixels = torch.tensor(np.resize(probes.probes(card.inputs), (size, *card.inputs.shape)))
+    store, part = mock.Mock(take=lambda _: pixels), Part(np.arange(size), np.arange(size) % 2)
+    with hardware(settings) as machine:
+        forms = {}
+        for name in ("ReLU", "MAF", "MAF fused"):
+            plan = replace(card.architecture, activations=()) if name == "ReLU" else card.architecture
+            trainer = Trainer(
+                build(replace(card, architecture=plan)), store, part, len(card.classes), settings, machine, None
+            )
+            for site in sites(trainer.network).values():
+                site.fuse = name == "MAF fused"
+            kept: dict[int, int] = {}
+
+            def keep(tensor: torch.Tensor, kept: dict[int, int] = kept) -> torch.Tensor:
+                kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+                return tensor
+
+            loaded = trainer.load(part.rows)
+            with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+                trainer.step(0, *loaded)
+            forms[name] = trainer, sum(kept.values()) / 2**20, []
+        for _ in range(5):
+            for trainer, _, rates in forms.values():
+                rates.append(best_rate(size, lambda trainer=trainer: float(trainer.step(1, *loaded)), 1))
+        loading = max(rates) / best_rate(size, lambda: trainer.load(part.rows), 5)
+    said = [f"{name} {max(rates):.1f} images/s, {memory:.0f} MiB" for name, (_, memory, rates) in forms.items()]
+    return f"{'; '.join(said)}; loading {loading:.1%} of a step"
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](*sys.argv[2:]))

@@ -1,0 +1,189 @@
+"""The speed figures of the docs: python benchmarks/speed.py DATA WORK [SECTION...]
+
+DATA holds eurosat-rgb and eurosat-ms, unpacked. WORK needs 12 GB. Run it on a quiet machine.
+"""
+
+import csv
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from material import Material
+
+HERE, BIN = Path(__file__).parent, Path(sys.executable).parent
+MADE = Material(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve())
+OUT = MADE.work / "results.csv"
+# A small parent, since a child's peak memory starts from its parent's.
+STOPWATCH = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+if done.returncode:
+    sys.exit(done.stderr)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, done.stdout)
+"""
+
+
+class Timing(NamedTuple):
+    seconds: float
+    mebibytes: float
+    printed: str
+
+
+def timed(*command: object) -> Timing:
+    """A whole process, from start to exit. Memory is the peak of its largest process."""
+    words = subprocess.check_output([sys.executable, "-S", "-c", STOPWATCH, *map(str, command)], text=True).split(
+        " ", 2
+    )
+    return Timing(float(words[0]), float(words[1]), words[2].strip())
+
+
+def ours(model: object, source: Path, *flags: object) -> Timing:
+    return timed(BIN / "maf-infer", model, source, "--out", OUT, "--overwrite", "--device", "cpu", *flags)
+
+
+def stock(kind: str, name: str, folder: Path) -> Timing:
+    run = MADE.run(name)
+    for step, file in {"export": "stock.onnx", "quantise": "stock-int8.xml"}.items():
+        if kind != "export" and not (run / file).exists() and (step == "export" or kind == "openvino-int8"):
+            stock_files = MADE.folder("tiff", 296) if name == "13-bands" else MADE.folder("jpeg", 600)
+            timed(sys.executable, HERE / "stock.py", step, run, stock_files, OUT)
+    return timed(sys.executable, HERE / "stock.py", kind, run, folder, OUT)
+
+
+def part(*arguments: object) -> Timing:
+    return timed(sys.executable, HERE / "parts.py", *arguments)
+
+
+def race(title: str, count: int, entries: dict[str, Callable[[], Timing]], repeats: int = 1) -> None:
+    """Entries take turns, and the best time of each stands."""
+    best: dict[str, tuple[Timing, float]] = {}
+    for name, entry in list(entries.items()) * repeats:
+        timing = entry()
+        with open(OUT) as file:
+            right = [row["label"] == Path(row["path"]).parent.name for row in csv.DictReader(file)]
+        best[name] = min(best.get(name, (timing, 2)), (timing, sum(right) / len(right)))
+    for name, (timing, accuracy) in best.items():
+        rate = f"{count / timing.seconds:,.1f} files/s | {timing.seconds:.2f} s"
+        print(f"| {title} | {name} | {rate} | {timing.mebibytes:,.0f} MiB | {accuracy:.2%} right |", flush=True)
+
+
+def show(title: str, timing: Timing) -> None:
+    printed = f"{float(timing.printed):,.0f}/s" if timing.printed.replace(".", "").isdigit() else timing.printed[:400]
+    print(f"| {title} | {printed} | {timing.seconds:.2f} s | {timing.mebibytes:,.0f} MiB |", flush=True)
+
+
+def against_relu(name: str, count: int) -> None:
+    folder = MADE.folder("jpeg", count)
+    models = {
+        f"{form} {p}": make(name, p)
+        for p in ("fp32", "int8")
+        for form, make in {"MAF": MADE.model, "ReLU": MADE.with_relu}.items()
+    }
+    race(name, count, {label: lambda model=model: ours(model, folder) for label, model in models.items()}, 2)
+
+
+def peers() -> None:
+    folder, many = MADE.folder("jpeg", 600), MADE.folder("jpeg", 5400)
+    kinds = ("eager", "onnxruntime", "openvino", "openvino-int8")
+    race("resnet50", 600, {f"stock {kind}": lambda kind=kind: stock(kind, "resnet50", folder) for kind in kinds})
+    against_relu("resnet50", 600)
+    race("eurosat-rgb", 5400, {"shipped": lambda: ours("eurosat-rgb", many)}, 2)
+
+
+def networks() -> None:
+    against_relu("resnet18", 5400)
+    against_relu("densenet121", 600)
+
+
+def surface() -> None:
+    model = MADE.model("resnet18")
+    show("--help", min(timed(BIN / "maf-infer", "--help") for _ in range(3))._replace(printed=""))
+    for kind, count in (("jpeg", 1), ("jpeg", 5400), ("png", 5400), ("photo", 60), ("tiff", 2000)):
+        name, folder = "13-bands" if kind == "tiff" else "resnet18", MADE.folder(kind, count)
+        entries = {
+            "maf-infer": lambda n=name, f=folder: ours(MADE.model(n), f),
+            "stock": lambda n=name, f=folder: stock("openvino", n, f),
+        }
+        race(f"{count} {kind}", count, entries, 3 if count == 1 else 1)
+        show(f"{count} {kind}, from Python", part("files", MADE.model(name), folder))
+    show("the backend alone", part("backend", model, 2000))
+    for count in (1, 2000):
+        show(f"predict on {count} arrays", part("arrays", model, count))
+    show(
+        "maf-eval",
+        timed(BIN / "maf-eval", model, MADE.folder("jpeg", 5400), "--out", MADE.work / "report", "--overwrite"),
+    )
+
+
+def scale() -> None:
+    for threads in (1, 2):
+        show(
+            f"null backend, {threads} cores",
+            part("reading", MADE.model("resnet18"), MADE.folder("jpeg", 50_000), threads),
+        )
+    model = MADE.model("resnet18", "int8")
+    for count in (5400, 50_000):
+        race("resnet18 int8", count, {f"{count} files": lambda count=count: ours(model, MADE.folder("jpeg", count))})
+
+
+def million() -> None:
+    race(
+        "resnet18 int8",
+        10**6,
+        {"a million files": lambda: ours(MADE.model("resnet18", "int8"), MADE.folder("jpeg", 10**6))},
+    )
+
+
+def cluster() -> None:
+    from distributed import LocalCluster
+
+    model, folder = MADE.model("resnet18"), MADE.folder("jpeg", 20_000)
+    race("resnet18", 20_000, {"one process": lambda: ours(model, folder)})
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local:
+        race(
+            "resnet18",
+            20_000,
+            {"two Dask workers": lambda: ours(model, folder, "--scheduler", local.scheduler_address)},
+            2,
+        )
+
+
+def scenes() -> None:
+    model = MADE.model("13-bands")
+    cases = {
+        (side, storage): MADE.scene(side, storage)
+        for side in (3472, 10_980)
+        for storage in ("tiled", "striped", "compressed")
+    }
+    show("the 13-band backend alone", part("backend", model, 2000))
+    show("3472 px tiled, from Python", part("scene", model, cases[3472, "tiled"]))
+    for (side, storage), path in cases.items():
+        timing = timed(BIN / "maf-infer", model, path, "--map", MADE.work / "map.tif", "--overwrite", "--device", "cpu")
+        show(f"{side} px {storage}", timing._replace(printed=str((-(-side // 64)) ** 2 / timing.seconds)))
+
+
+def training() -> None:
+    for name, batch in (("resnet18", 64), ("resnet50", 8)):
+        for precision in ("fp32", "mixed"):
+            show(f"{name} step, {precision}", part("step", MADE.run(name), batch, precision))
+    flags = "--out", MADE.work / "epoch", "--image-size", 64, "--epochs", 1, "--overwrite", "--device", "cpu"
+    show("maf-train, one epoch of EuroSAT", timed(BIN / "maf-train", MADE.data / "eurosat-rgb", *flags))
+
+
+def exports() -> None:
+    run, out = MADE.run("resnet50"), ("--out", MADE.work / "timed.onnx", "--overwrite")
+    show("stock export", stock("export", "resnet50", MADE.folder("jpeg", 600)))
+    show("maf-export fp32", timed(BIN / "maf-export", run, *out)._replace(printed=""))
+    show(
+        "maf-export int8",
+        timed(BIN / "maf-export", run, *out, "--precision", "int8", "--data", MADE.data / "eurosat-rgb"),
+    )
+
+
+if __name__ == "__main__":
+    for section in (peers, networks, surface, scale, scenes, training, exports, cluster, million):
+        if section.__name__ in (sys.argv[3:] or [section.__name__]):
+            section()
