@@ -33,6 +33,8 @@ class Reading:
                 object.__setattr__(self, field, names)
         if self.band_names and len(set(self.band_names)) < len(self.band_names):
             raise UsageError("--band-names gives one name twice. Name each band once, in the files' order.")
+        if self.nodata is not None and not math.isfinite(self.nodata):  # NaN and infinity always mean no data.
+            object.__setattr__(self, "nodata", None)
         if self.scale == 0 or not math.isfinite((self.scale or 1) + (self.offset or 0)):
             raise UsageError("--scale and --offset must be finite, and --scale cannot be 0.")
         if self.pixel_size is not None and not 0 < self.pixel_size < math.inf:

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms import v2
 
+from ..core.card import Inputs
+
 _SMALLEST_CROP = 0.7
 _JITTER = 0.1
 
@@ -34,8 +36,22 @@ def augment(x: Tensor, kind: str, strong: bool) -> Tensor:
     return x.mul_(1 + gain).add_(lift) if strong else x
 
 
-def mix(x: Tensor, targets: Tensor, chance: float) -> tuple[Tensor, Tensor]:
-    """Mixup or CutMix, for a share `chance` of batches. `targets` is (batch, classes)."""
+def dehaze(pixels: Tensor, inputs: Inputs, chance: float) -> Tensor:
+    """A share `chance` of the images (batch, rows, columns, bands) as other products would show them.
+
+    Atmospheric correction takes away up to each band's darkest value, and true colour is then stretched brighter.
+    """
+    count, _, _, bands = pixels.shape
+    removed = (3 * torch.rand(count, 1) - 1).clamp(0, 1.1)
+    gain = (torch.empty(count, 1).uniform_(-0.35, 0.2) + 0.5 * removed + 0.04 * torch.randn(count, bands)).exp()
+    dark = removed * torch.tensor([band.quantiles[0] for band in inputs.bands])
+    gain, dark, chosen = (each[:, None, None].to(pixels.device) for each in (gain, dark, torch.rand(count, 1) < chance))
+    changed = (pixels - dark) * gain
+    return torch.where(chosen, changed.clamp(0, 255) if inputs.dtype == "uint8" else changed, pixels)
+
+
+def mix(x: Tensor, targets: Tensor, chance: float, cut: bool) -> tuple[Tensor, Tensor]:
+    """Mixup or, if `cut` allows, CutMix, for a share `chance` of batches. `targets` is (batch, classes)."""
     if torch.rand(()) >= chance:
         return x, targets
-    return (v2.MixUp(alpha=0.4) if torch.rand(()) < 0.5 else v2.CutMix(alpha=1.0))(x, targets)
+    return (v2.MixUp(alpha=0.4) if torch.rand(()) < 0.5 or not cut else v2.CutMix(alpha=1.0))(x, targets)

@@ -70,6 +70,7 @@ def _setting(name: str, kind: Any, text: str, metavar: str | None = None) -> tup
     _setting("smoothing", float, "Label smoothing."),
     _setting("augment", str, "overhead turns and flips images every way; photo only mirrors them."),
     _setting("mix", float, "The share of batches with mixup or CutMix."),
+    _setting("dehaze", float, "The share of images shown with less haze and another exposure."),
     _setting("ema", float, "The share of the run that the saved weights average over."),
     _setting("balance", float, "Weight classes by their size to the power of minus this."),
     _setting("patience", int, "Stop after this many epochs with no gain; 0 never stops early."),

@@ -24,7 +24,7 @@ from .settings import Settings, flag
 
 SETTINGS, CARD, HISTORY, STATE, TILES = "settings.json", "card.json", "history.csv", "resume.safetensors", "tiles"
 DICTIONARY = "dictionary.png"
-_OWN = (WEIGHTS, CARD, HISTORY, STATE, SPLIT, SAMPLES, TILES, REPORT, METRICS, DICTIONARY, SETTINGS)
+_OWN = (HISTORY, STATE, WEIGHTS, CARD, SPLIT, SAMPLES, TILES, REPORT, METRICS, DICTIONARY, SETTINGS)
 _FREE_TO_CHANGE = ("device", "threads")
 _MOST_SAMPLES, _MOST_SAMPLE_BYTES = 16, 32 << 20
 
@@ -97,6 +97,18 @@ def save_best(out: Path, network: Network, card: Card) -> None:
 
 def save_progress(out: Path, state: dict[str, Tensor], history: list[dict[str, float]]) -> None:
     weights.save_tensors(out / STATE, state, {"history": json.dumps(history)})
+    _save_history(out, history)
+
+
+def finish(out: Path, history: list[dict[str, float]]) -> None:
+    """Put right what a kill may have left. A history with no state beside it then marks the run as finished."""
+    _save_history(out, history)
+    for scratch in (*out.glob(".*.partial"), *out.glob(f"{SAMPLES}/.*.partial")):
+        shutil.rmtree(scratch)
+    (out / STATE).unlink()
+
+
+def _save_history(out: Path, history: list[dict[str, float]]) -> None:
     write(out / HISTORY, csv_bytes([history[0], *(row.values() for row in history)]))
 
 

@@ -18,7 +18,7 @@ from ..models.backbones import head_of
 from ..models.network import Network
 from ..models.patching import sites
 from . import losses
-from .augment import augment, mix
+from .augment import augment, dehaze, mix
 from .hardware import Hardware
 from .settings import Settings
 from .store import Store
@@ -40,8 +40,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Teacher:
+    """`store` has the same rows as the student's, at the teacher's input size."""
+
     network: Network
-    size: int
+    store: Store
 
 
 class Trainer:
@@ -100,15 +102,28 @@ class Trainer:
             raise MafError(f"The loss stopped being finite in epoch {number}. Train again with a lower --lr.")
         return float(total) / self.steps / self.machine.world
 
-    def load(self, batch: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The augmented input of the network's body, and targets that are all zero for an unlabelled image."""
-        strong = (self.settings.epochs or 0) >= _EPOCHS_TO_OVERFIT
-        x = augment(self._normalised(self.training.rows[batch]), self.settings.augment, strong)
+    def load(self, batch: np.ndarray) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The augmented input of the network's body; targets, which are zero where unlabelled; and the teacher's input.
+
+        The teacher gets the same augmentation on pixels of its own size: resizing the student's would blur them.
+        """
+        if self.teacher is None:
+            return *self._augmented(batch, self.network, self.store), None
+        with torch.random.fork_rng(devices=[]):
+            taught = self._augmented(batch, self.teacher.network, self.teacher.store)[0]
+        return *self._augmented(batch, self.network, self.store), taught
+
+    def _augmented(self, batch: np.ndarray, network: Network, store: Store) -> tuple[Tensor, Tensor]:
+        settings, pixels = self.settings, self._pixels(store, self.training.rows[batch])
+        if settings.dehaze:
+            pixels = dehaze(pixels, store.inputs, settings.dehaze)
+        x = augment(network.normalise(pixels), settings.augment, (settings.epochs or 0) >= _EPOCHS_TO_OVERFIT)
         labels = torch.from_numpy(self.training.labels[batch]).to(x.device, non_blocking=True)
-        x, targets = mix(x, F.one_hot(labels + 1, self.classes + 1)[:, 1:].float(), self.settings.mix)
+        one_size = self.teacher is None or self.teacher.store is self.store  # CutMix's box differs between sizes.
+        x, targets = mix(x, F.one_hot(labels + 1, self.classes + 1)[:, 1:].float(), settings.mix, one_size)
         return x.contiguous(memory_format=torch.channels_last), targets
 
-    def step(self, step: int, x: Tensor, targets: Tensor) -> Tensor:
+    def step(self, step: int, x: Tensor, targets: Tensor, teacher_x: Tensor | None) -> Tensor:
         warm = self.settings.warmup * self.total
         rate = (
             (step + 1) / (warm + 1)
@@ -118,7 +133,8 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * rate
         with torch.autocast(x.device.type, self.half, enabled=self.half is not None):
-            logits, taught = self.body(x), self._taught(x)
+            logits, teacher = self.body(x), self.teacher and self.teacher.network
+            taught = teacher.body(teacher_x).float() / teacher.temperature if teacher else None
         loss = self._loss(logits.float(), targets, taught)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
@@ -140,26 +156,19 @@ class Trainer:
         loss = (each * (targets @ self.class_weights)).mean()
         return loss if taught is None else torch.lerp(loss, losses.distillation(logits, taught).mean(), _TEACHER_SHARE)
 
-    @torch.no_grad()
-    def _taught(self, x: Tensor) -> Tensor | None:
-        """The teacher's logits for the very images that the student sees."""
-        if self.teacher is None:
-            return None
-        teacher = self.teacher.network
-        x = (x / self.network.scale + self.network.mean - teacher.mean) * teacher.scale
-        if x.shape[2] != self.teacher.size:
-            x = F.interpolate(x, self.teacher.size, mode="bilinear", antialias=x.shape[2] > self.teacher.size)
-        return teacher.body(x).float() / teacher.temperature
-
-    def _normalised(self, rows: np.ndarray) -> Tensor:
-        pixels = self.store.take(rows)
+    def _pixels(self, store: Store, rows: np.ndarray) -> Tensor:
+        pixels = store.take(rows)
         if self.machine.device.type == "cuda":
             pixels = pixels.pin_memory().to(self.machine.device, non_blocking=True)
-        return self.network.normalise(pixels)
+        return pixels
 
     def _batches(self, rows: np.ndarray) -> Iterator[Tensor]:
         count = max(1, len(rows) // (self.settings.batch_size or 1))
-        return (self._normalised(batch) for batch in np.array_split(rows, count) if len(batch))
+        return (
+            self.network.normalise(self._pixels(self.store, batch))
+            for batch in np.array_split(rows, count)
+            if len(batch)
+        )
 
     @torch.no_grad()
     def logits(self, rows: np.ndarray) -> Tensor:

@@ -3,20 +3,20 @@
 import csv
 import hashlib
 import logging
+import os
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from ..core.card import Card
-from ..core.console import duration, log, some
+from ..core.console import log, some
 from ..core.errors import ImageError, MafError
 from ..core.files import PathLike, claim
 from ..core.reading import Reading
@@ -24,15 +24,14 @@ from ..core.stored import open_model
 from ..imagery.find import find_images
 from ..imagery.labels import Example, read_labels
 from ..imagery.pixels import Reader
+from ..models import weights
 from ..models.baselines import BASELINES, SparseCoder
 from . import folder, splits, start, survey
+from .epochs import History, fit
 from .hardware import Hardware, hardware
-from .loop import UNLABELLED, Part, Trainer, default_rate
-from .losses import fit_temperature
+from .loop import UNLABELLED, Part, Teacher, Trainer, default_rate
 from .settings import Settings, read_config, split_options
 from .store import Store
-
-History = list[dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -138,12 +137,22 @@ def _run(
             return _result(out, [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)], [])
     network, card = start.start_network(card, settings, resuming)
     settings = replace(settings, lr=settings.lr or default_rate(network, settings, images))
-    teacher = start.load_teacher(settings.teacher, card) if settings.teacher else None
-    unlabelled = list(find_images([settings.unlabeled])) if settings.unlabeled else []
+    teaching = start.open_teacher(settings.teacher, card, examples) if settings.teacher else None
+    held = {os.path.abspath(example.path) for example in examples if example.split != "train"}
+    unlabelled = [path for path in find_images(filter(None, [settings.unlabeled])) if os.path.abspath(path) not in held]
+    paths = list(dict.fromkeys([example.path for example in examples if example.split != "test"] + unlabelled))
 
-    paths = dict.fromkeys([example.path for example in examples if example.split != "test"] + unlabelled)
-    reader = Reader(card.inputs, replace(reading, alpha=card.inputs.reading.alpha))
-    with closing(Store(list(paths), reader, machine.threads, out.parent)) as store:
+    with ExitStack() as stack:
+
+        @cache
+        def store_at(size: int) -> Store:
+            reader = Reader(replace(card.inputs, size=size), replace(reading, alpha=card.inputs.reading.alpha))
+            return stack.enter_context(closing(Store(paths, reader, machine.threads, out.parent)))
+
+        store = store_at(card.inputs.size)
+        teacher = teaching and Teacher(
+            weights.load(teaching).requires_grad_(False), store_at(teaching.card.inputs.size)
+        )
         _warn_of(store.errors)
         training, validation = (_part(examples, name, card, store) for name in ("train", "val"))
         if len(training.rows) < 2 or not len(validation.rows):
@@ -168,7 +177,7 @@ def _run(
             f"{len(training.rows):,} images of {len(card.classes)} classes at {card.inputs.size} px, "
             f"{len(validation.rows):,} to validate, {settings.epochs} epochs of batch {settings.batch_size}."
         )
-        history = _fit(trainer, validation, card, out, resuming)
+        history = fit(trainer, validation, card, out, resuming)
     machine.wait_for_all()
     run = _result(out, history, errors + store.errors)
     if not machine.rank:
@@ -176,7 +185,7 @@ def _run(
             from .report import write_report
 
             write_report(run.folder, history, reading, settings)
-        (out / folder.STATE).unlink()
+        folder.finish(out, history)
     return run
 
 
@@ -184,48 +193,6 @@ def _part(examples: Sequence[Example], split: str, card: Card, store: Store) -> 
     chosen = [example for example in examples if example.split == split and example.path in store.rows]
     places = {name: place for place, name in enumerate(card.classes)}
     return Part(np.array([store.rows[each.path] for each in chosen]), np.array([places[each.label] for each in chosen]))
-
-
-def _is_best(balanced_accuracy: float, history: History, images: int) -> bool:
-    """An earlier epoch stands only if it leads by more than three images: less is luck, and it is less trained."""
-    top = max((row["val_balanced_accuracy"] for row in history), default=0)
-    return balanced_accuracy >= top - min(3 / images, 0.03)
-
-
-def _fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bool) -> History:
-    settings, labels = trainer.settings, torch.from_numpy(validation.labels)
-    history: History = []
-    if resuming:
-        state, history = folder.load_progress(out)
-        trainer.restore(state)
-        log.info(f"Resuming after epoch {len(history)}.")
-    for epoch in range(len(history) + 1, (settings.epochs or 0) + 1):
-        reached = [row["val_balanced_accuracy"] for row in history]
-        if 0 < settings.patience < len(reached) and max(reached[-settings.patience :]) <= max(
-            reached[: -settings.patience]
-        ):
-            log.info(f"Stopping early: no gain in {settings.patience} epochs.")
-            break
-        began = time.perf_counter()
-        loss, logits = trainer.epoch(epoch), trainer.logits(validation.rows)
-        if not logits.isfinite().all():
-            raise MafError(f"The network's outputs stopped being finite in epoch {epoch}. Try a lower --lr.")
-        right = (logits.argmax(1) == labels).double()
-        scores = {
-            "train_loss": loss,
-            "val_loss": F.cross_entropy(logits, labels),
-            "val_accuracy": right.mean(),
-            "val_balanced_accuracy": torch.stack([right[labels == label].mean() for label in labels.unique()]).mean(),
-            "seconds": time.perf_counter() - began,
-        }
-        scores["saved"] = _is_best(float(scores["val_balanced_accuracy"]), history, len(labels))
-        history.append(row := {"epoch": epoch} | {name: round(float(score), 6) for name, score in scores.items()})
-        if not trainer.machine.rank:
-            if row["saved"]:
-                folder.save_best(out, trainer.average, replace(card, temperature=fit_temperature(logits, labels)))
-            folder.save_progress(out, trainer.state(), history)
-        log.info(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {right.mean():.2%}, {duration(row['seconds'])}.")
-    return history
 
 
 def _result(out: Path, history: History, errors: Sequence[ImageError]) -> Run:

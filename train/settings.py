@@ -35,6 +35,7 @@ _RANGES = {
     "warmup": (0, 1),
     "smoothing": (0, 0.9),
     "mix": (0, 1),
+    "dehaze": (0, 1),
     "ema": (0, 1),
     "balance": (0, 1),
     "patience": (0, 100_000),
@@ -72,6 +73,7 @@ class Settings:
     smoothing: float = 0.1
     augment: str = "overhead"
     mix: float = 0.0
+    dehaze: float = 0.0
     ema: float = 0.05
     balance: float = 0.5
     patience: int = 0
@@ -121,6 +123,8 @@ def split_options(options: dict[str, Any]) -> tuple[Settings, Reading]:
             options[name] = ",".join(map(str, options[name])) or "none"
         if name != "activations" and options.get(name) is not None:
             options[name] = str(options[name]).split(",")
+    if isinstance(options.get("nodata"), float):
+        options["nodata"] = Reading(nodata=options["nodata"]).nodata
     reading = {field.name: options.pop(field.name) for field in fields(Reading) if field.name in options}
     try:
         return build(Settings, options), build(Reading, reading)

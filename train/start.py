@@ -1,5 +1,7 @@
 """The network that a run starts from, and the teacher that it learns from."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,15 +9,15 @@ import torch
 from torch import nn
 
 from ..core.card import Architecture, Card
-from ..core.console import some
+from ..core.console import log, some
 from ..core.errors import MafError
 from ..core.stored import StoredModel, open_model
+from ..imagery.labels import Example, run_examples
 from ..models import weights
 from ..models.backbones import head_of
 from ..models.baselines import BASELINES
 from ..models.branches import subset
 from ..models.network import Network, build, count_macs
-from .loop import Teacher
 from .settings import Settings
 
 
@@ -67,7 +69,7 @@ def start_network(card: Card, settings: Settings, resuming: bool) -> tuple[Netwo
     return network, card
 
 
-def load_teacher(source: str, card: Card) -> Teacher:
+def open_teacher(source: str, card: Card, examples: Sequence[Example]) -> StoredModel:
     model = open_model(Path(source))
     if model.kind != "run":
         raise MafError(f"--teacher takes a run folder, and {source} is not one.")
@@ -81,7 +83,12 @@ def load_teacher(source: str, card: Card) -> Teacher:
                 f"The teacher was trained on values around {theirs.mean:.4g}, and the data's are around "
                 f"{ours.mean:.4g}. Pass the --bands, --scale and --offset that the teacher had."
             )
-    return Teacher(weights.load(model).requires_grad_(False), model.card.inputs.size)
+    known = {example.path for example in run_examples(model) if example.split == "train"}
+    if seen := sum(os.path.abspath(example.path) in known for example in examples if example.split == "val"):
+        log.warning(
+            f"The teacher was trained on {seen:,} of the validation images, which flatters the student's score."
+        )
+    return model
 
 
 def _require_same_bands(card: Card, other: StoredModel, option: str) -> None:

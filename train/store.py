@@ -23,6 +23,7 @@ class Store:
 
     def __init__(self, paths: Sequence[str], reader: Reader, threads: int, folder: Path) -> None:
         assert reader.inputs
+        self.inputs = reader.inputs
         self._shape, self._dtype = reader.inputs.shape, np.dtype(reader.inputs.dtype)
         self._bytes = int(np.prod(self._shape)) * self._dtype.itemsize
         fits = len(paths) * self._bytes < usable_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))

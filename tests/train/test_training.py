@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, TINY_FLAGS, maf, rows, write_tif
+from support import TINY, TINY_FLAGS, inputs_of, maf, rows, write_tif
 
 from maf.core.reading import Reading
 from maf.core.stored import open_model
@@ -17,7 +17,7 @@ from maf.models import weights
 from maf.models.patching import sites
 from maf.serve import Classifier, evaluate
 from maf.train import folder, loop, store, train
-from maf.train.augment import augment
+from maf.train.augment import augment, dehaze
 from maf.workflows.synthetic import draw_tiles
 
 QUICK = TINY | {"image_size": 16, "report": False}
@@ -155,7 +155,9 @@ def test_close_values_nodata_and_a_constant_band_train(tmp_path):
 
 def test_without_augmentation_training_sees_the_evaluation_input(tiles, tmp_path, monkeypatch):
     seen, step = [], loop.Trainer.step
-    monkeypatch.setattr(loop.Trainer, "step", lambda self, at, x, y: seen.append(x.clone()) or step(self, at, x, y))
+    monkeypatch.setattr(
+        loop.Trainer, "step", lambda self, at, x, *rest: seen.append(x.clone()) or step(self, at, x, *rest)
+    )
     run = train(tiles, tmp_path / "run", augment="none", **QUICK | {"epochs": 1})
     pixels = Reader(run.card.inputs, Reading()).read_all(sorted(map(str, tiles.glob("train/*/*"))))[0]
     served = weights.load(open_model(run.folder)).normalise(torch.tensor(pixels))
@@ -167,6 +169,14 @@ def test_overhead_augmentation_gives_all_eight_turns_and_photos_stay_upright():
     x = torch.arange(16.0).view(1, 1, 4, 4).repeat(200, 1, 1, 1)
     for kind, count in (("overhead", 8), ("photo", 2)):
         assert len(augment(x, kind, strong=False).round().unique(dim=0)) == count
+
+
+def test_dehazing_changes_its_share_of_images_and_keeps_them_in_range():
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (400, 4, 4, 3), dtype=torch.uint8)
+    changed = dehaze(pixels, inputs_of(), 0.25)
+    assert 0.2 < (changed != pixels).flatten(1).any(1).float().mean() < 0.3
+    assert changed.min() >= 0 and changed.max() == 255
 
 
 def test_config_file_yields_to_options_and_names_its_faults(tiles, tmp_path):
@@ -213,7 +223,7 @@ def test_student_learns_from_its_teacher_on_unlabelled_tiles(run, tiles, tmp_pat
         tmp_path / "run",
         teacher=run,
         unlabeled=tiles / "train",
-        **QUICK | {"epochs": 8, "image_size": 32},
+        **QUICK | {"epochs": 10, "mix": 0.3},
     )
     assert student.history[-1]["val_accuracy"] > 0.85
 
