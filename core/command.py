@@ -1,5 +1,6 @@
 """What the commands share: grouped help, exit statuses, and the options that mean the same everywhere."""
 
+import io
 import logging
 import os
 import sys
@@ -29,13 +30,15 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "section", "Other"), []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the letters of a class or of km².
+            sys.stdout.reconfigure(errors="backslashreplace")
         handler = _Notes()
         log.addHandler(handler)
         log.setLevel(logging.INFO)

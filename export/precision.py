@@ -78,9 +78,8 @@ def as_int8(
             raise MafError(f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32.")
         log.info(f"{verdict.lost:.2f} points lost. Returning the most sensitive {share:.0%} of the network to float.")
         ranked = ranked or _by_sensitivity(everything, backend, calibration.pixels, expected, card)
-        parts -= {
-            name for group in ranked[: max(1, min(round(share * len(ranked)), len(ranked) - 1))] for name in group
-        }
+        returned = max(1, round(share * len(ranked)))
+        parts -= {name for group in ranked[:returned] for name in group}
     if parts.isdisjoint(layers):
         raise MafError("INT8 failed the gate with any layer quantised. Export with --precision fp32.")
 

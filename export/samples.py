@@ -20,7 +20,7 @@ from ..imagery.pixels import Reader
 
 _CALIBRATION_IMAGES = 256
 _MOST_BYTES = 1 << 30
-_GATE_MACS = 8 * 10**12
+_GATE_MACS, _GATE_IMAGES = 8 * 10**12, (1000, 6000)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Sample:
 
 
 def examples_for(model: StoredModel, data: Path | None) -> list[Example]:
-    """Those of `data`, or else what is left of a run's own. The label is empty where it is no class of the model."""
+    """Those of `data`, or else what is left of a run's own. Loose images have an empty label."""
     if data is None:
         examples = [example for example in run_examples(model) if os.path.isfile(example.path)]
     elif data.is_dir() and not any(os.path.dirname(path) != str(data) for path in find_images([data])):
@@ -69,19 +69,13 @@ def calibration_and_gate(
     held = [example for example in examples if example.split == "val"]
     pool = [example for example in examples if example.split != "val"]
     count = min(max(_CALIBRATION_IMAGES, 2 * len(card.classes)), most)
-    chosen = (
-        across_classes(
-            pool or held,
-            count if pool and held else min(count, max(len(examples) // 3, min(len(card.classes), len(examples) // 2))),
-        )
-        if calibrate
-        else []
-    )
+    if not (pool and held):  # One set serves both, and the gate needs more of it.
+        count = min(count, max(len(examples) // 3, min(len(card.classes), len(examples) // 2)))
+    chosen = across_classes(pool or held, count) if calibrate else []
     seen = {example.path for example in chosen}
     unseen = [example for example in held or pool if example.path not in seen]
-    unseen = random.Random(0).sample(
-        unseen, min(len(unseen), most, max(1000, min(_GATE_MACS // max(card.macs, 1), 6000)))
-    )
+    affordable = int(np.clip(_GATE_MACS // max(card.macs, 1), *_GATE_IMAGES))
+    unseen = random.Random(0).sample(unseen, min(len(unseen), most, affordable))
     if not unseen:
         raise MafError("Calibration would see every image that could check it. Give more with --data.")
     return read(chosen, reader, card) if chosen else None, read(unseen, reader, card)

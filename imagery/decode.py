@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from ..core.errors import ImageError, first_line
-from .picture import MAX_PIXELS, Picture, refuse_oversized, untagged
+from .picture import MAX_PIXELS, Picture, Vet, refuse_oversized, untagged
 
 _HEAD = 1 << 16
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
@@ -23,8 +23,11 @@ _PLAIN_MODES = {"1": "L", "L": "L", "LA": "LA", "RGBA": "RGBA", "PA": "RGBA"}
 warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")  # We apply our own limit.
 
 
-def decode(path: str, at_least: int = 0) -> Picture:
-    """With `at_least`, a JPEG may come smaller than it is stored, with no side under that many pixels."""
+def decode(path: str, at_least: int = 0, vet: Vet = lambda *_: None) -> Picture:
+    """With `at_least`, a JPEG may come smaller than it is stored, with no side under that many pixels.
+
+    `vet` sees a raster's header first, and may refuse a whole scene before it is read.
+    """
     try:
         with open(path, "rb", buffering=0) as file:
             data = file.read(_HEAD)
@@ -34,7 +37,7 @@ def decode(path: str, at_least: int = 0) -> Picture:
                 data.startswith(_PNG) and data[_PNG_DEPTH] != b"\x10"
             )
             if not ordinary or (os.access(path + ".aux.xml", os.F_OK) and _sidecar_matters(path)):
-                return _raster(path)
+                return _raster(path, vet)
             if len(data) == _HEAD:
                 data += file.readall()
     except OSError as error:
@@ -86,10 +89,10 @@ def _ordinary(path: str, data: bytes) -> Picture:
     return Picture(values, untagged(values.shape[2]), max(values.shape[:2]))
 
 
-def _raster(path: str) -> Picture:
+def _raster(path: str, vet: Vet) -> Picture:
     from . import raster
 
-    picture = raster.read_picture(path)
+    picture = raster.read_picture(path, vet)
     if picture.georeferenced or picture.hidden is not None or len(picture.layout) > 4:
         return picture
     return picture._replace(values=_upright(picture.values, path))  # A photo saved as TIFF: GDAL leaves it on its side.

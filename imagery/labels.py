@@ -183,9 +183,9 @@ def _example(folder: Path, cells: dict[str, str], degrees: bool) -> Example:
     if split and split not in _SPLITS:
         raise ValueError(f"the split {split} is not train, val or test")
     position = None
-    if cells.get("x") and cells.get("y"):
+    if all(cells.get(name, "").lower() not in ("", "na", "n/a", "nan") for name in "xy"):
         try:
-            x, y = (float(cells[name].replace(",", ".")) for name in "xy")
+            x, y = (float(cells[name].replace(",", ".").replace("−", "-")) for name in "xy")
         except ValueError:
             x = y = math.nan
         if not math.isfinite(x + y) or (degrees and (abs(y) > 90 or abs(x) > 360)):

@@ -1,5 +1,6 @@
 """An image as its file holds it, before any choice of bands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -40,6 +41,9 @@ class Picture(NamedTuple):
     hidden: np.ndarray | None = None
     georeferenced: bool = False
     pixel_size: float | None = None
+
+
+Vet = Callable[[str, Picture], None]
 
 
 @cache

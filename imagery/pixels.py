@@ -90,10 +90,14 @@ class Reader:
             known = self._plans[layout] = plan(source, layout, self.reading, self.inputs)
         return known
 
+    def _vet(self, source: str, picture: Picture) -> None:
+        if self.inputs and not self.reading.skip_checks:
+            fit.check_extent(source, picture, self.inputs, self.reading)
+
     def picture(self, source: str | np.ndarray) -> Picture:
         if isinstance(source, str):
             # Decoding a large JPEG at twice the model's size leaves the antialiasing to the resize.
-            return decode(source, 2 * self.inputs.size if self.inputs else 0)
+            return decode(source, 2 * self.inputs.size if self.inputs else 0, self._vet)
         if source.ndim not in (2, 3) or not source.size or source.dtype.kind not in "uif":
             raise ImageError(f"An image is numbers in (rows, columns, bands), not {source.dtype} in {source.shape}.")
         values = np.atleast_3d(source)
@@ -118,11 +122,9 @@ class Reader:
         name = source if isinstance(source, str) else "The array"
         picture = self.picture(source)
         values = self.values(name, picture)
-        if not self.reading.skip_checks:
-            fit.check_extent(name, picture, self.inputs, self.reading)
-            if picture.layout.dtype != self.inputs.stored and not self.reading.rescales:
-                scaled = self.plan(name, picture.layout).scaling is not None
-                fit.check_range(name, fit.profile(*values)[None], None if scaled else picture.layout.dtype, self.inputs)
+        if picture.layout.dtype != self.inputs.stored and not (self.reading.rescales or self.reading.skip_checks):
+            scaled = self.plan(name, picture.layout).scaling is not None
+            fit.check_range(name, fit.profile(*values)[None], None if scaled else picture.layout.dtype, self.inputs)
         return finish(values, self.inputs)
 
     def read_all(self, sources: Sequence[str | np.ndarray]) -> tuple[np.ndarray, dict[int, ImageError]]:
@@ -146,8 +148,7 @@ class Reader:
             try:
                 picture = self.picture(source)
                 values = self.values(name, picture)
-                if not self.reading.skip_checks:
-                    fit.check_extent(name, picture, self.inputs, self.reading)
+                self._vet(name, picture)
             except ImageError as error:
                 refusals += [error] if isinstance(error, MismatchError) else []
                 continue

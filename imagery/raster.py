@@ -15,7 +15,7 @@ from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from ..core.errors import ImageError, first_line
-from .picture import Layout, Picture, refuse_oversized, untagged
+from .picture import Layout, Picture, Vet, refuse_oversized, untagged
 
 _DRIVERS = {
     b"II*\0": "GTiff",
@@ -157,9 +157,10 @@ def read(
     return values, hidden
 
 
-def read_picture(path: str) -> Picture:
+def read_picture(path: str, vet: Vet) -> Picture:
     with gdal(path), open_raster(path) as dataset:
         refuse_oversized(path, dataset.width, dataset.height, dataset.count, np.dtype(dataset.dtypes[0]).itemsize)
-        layout = layout_of(dataset)
+        layout, place = layout_of(dataset), (is_georeferenced(dataset), pixel_size_of(dataset))
+        vet(path, header := Picture(np.empty(0), layout, max(dataset.shape), None, *place))
         values, hidden = read(dataset, range(len(layout)))
-        return Picture(values, layout, max(dataset.shape), hidden, is_georeferenced(dataset), pixel_size_of(dataset))
+        return header._replace(values=values, hidden=hidden)

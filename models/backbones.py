@@ -44,9 +44,15 @@ def split_norm_and_activation(network: nn.Module) -> None:
             network.set_submodule(name, nn.Sequential(OrderedDict(norm=norm, act=module.get_submodule("act"))))
 
 
+def stem_of(network: nn.Module) -> tuple[str, nn.Conv2d]:
+    return next((name, module) for name, module in network.named_modules() if isinstance(module, nn.Conv2d))
+
+
 def fit_stem(network: nn.Module, colours: Sequence[str | None]) -> None:
     """Give the first convolution a filter for each band. RGB filters go to the bands of their colour."""
-    stem = next(module for module in network.modules() if isinstance(module, nn.Conv2d))
+    stem = stem_of(network)[1]
+    if stem.in_channels != 3:  # Weights that were trained on these bands.
+        return
     rgb: dict[str, torch.Tensor] = dict(zip(("red", "green", "blue"), stem.weight.detach().unbind(1), strict=True))
     if set(colours) >= rgb.keys():
         filters = [rgb.get(colour or "", torch.zeros_like(rgb["red"])) for colour in colours]

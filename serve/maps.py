@@ -1,6 +1,7 @@
 """The files of a map: classes and confidence as cloud-optimised GeoTIFFs, class names, a preview, and cells as rows."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -81,11 +82,9 @@ class Output:
                 self.table.parent.mkdir(parents=True, exist_ok=True)
                 self.columns.finish(listed, self.table, self.overwrite)
             if self.overwrite:  # So that no old map, or what QGIS kept of it, stands beside new files.
-                for stale in (
-                    self.path,
-                    *(Path(f"{file}{end}") for file in files_of(self.path)[::3] for end in (".ovr", ".aux.xml")),
-                ):
-                    stale.unlink(missing_ok=True)
+                self.path.unlink(missing_ok=True)
+                for old, end in itertools.product((self.path, files_of(self.path)[0]), (".ovr", ".aux.xml")):
+                    Path(f"{old}{end}").unlink(missing_ok=True)
             for finished, final in zip(made, files_of(self.path), strict=True):
                 publish(finished, final, self.overwrite)
         return areas
@@ -97,7 +96,7 @@ class Output:
     def _legend(self) -> dict[str, tuple[int, tuple[int, int, int]]]:
         """The value and colour of each name. The type's largest value is nodata, and the next is uncertain."""
         classes = self.columns.classes
-        legend = {name: pair for name, pair in zip(classes, enumerate(preview.colours(classes)), strict=True)}  # noqa: C416
+        legend = dict(zip(classes, enumerate(preview.colours(classes)), strict=True))
         uncertain = {UNCERTAIN: (np.iinfo(self._dtype).max - 1, preview.UNCERTAIN_COLOUR)}
         return legend | uncertain if self.columns.min_confidence else legend
 

@@ -1,33 +1,31 @@
-"""The scene job: a model slides over a scene, and each window's probabilities go to a journal that becomes the map."""
+"""The scene job: each scene's chunks go to a journal, which becomes its map."""
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core.chunks import chunked, in_threads
+from ..core.chunks import in_threads
 from ..core.console import log, progress
 from ..core.errors import ImageError, MafError, UsageError
 from ..core.files import PathLike, digest, refuse_existing
 from ..core.journal import journal
-from ..imagery import fit, windows
-from ..imagery.masks import AreaMask, CloudMask, open_mask
-from ..imagery.pixels import Values, clean, finish, gaps, mostly_missing
-from ..imagery.scene import Scene, find_scenes, open_scene
+from ..imagery import windows
+from ..imagery.masks import open_mask
+from ..imagery.scene import find_scenes, open_scene
 from ..imagery.windows import Axis
 from . import maps
 from .classifier import Classifier
 from .results import Columns, format_of
+from .sliding import Chunk, Slide, blend_cells, check_scene, score_chunk
 
 MAX_WINDOWS = 10**9
-Chunk = tuple[range, range]
 
 
 @dataclass(frozen=True)
@@ -44,16 +42,6 @@ class Map:
     windows: int = 0
     seconds: float = 0
     error: str | None = None
-
-
-@dataclass(frozen=True)
-class Slide:
-    """All that a chunk needs, wherever it runs."""
-
-    scene: Scene
-    rows: Axis
-    columns: Axis
-    mask: CloudMask | AreaMask | None
 
 
 def map_scenes(
@@ -146,7 +134,7 @@ def _map(classifier: Classifier, slide: Slide, output: maps.Output, resume: bool
     if resume and (kept := output.finished()):
         log.info(f"{output.path} is complete already.")
         return Map(scene.name, output.path, *kept, count)
-    _check(classifier, slide)
+    check_scene(classifier, slide)
     pixel_bytes = len(scene.plan.indexes) * np.dtype(scene.layout.dtype).itemsize
     chunks = windows.chunks(slide.rows, slide.columns, scene.block, pixel_bytes)
     with (
@@ -159,121 +147,17 @@ def _map(classifier: Classifier, slide: Slide, output: maps.Output, resume: bool
             for number, content in enumerate(results, first):
                 record.append(content, number + 1)
                 advance(len(chunks[number][0]) * len(chunks[number][1]))
-        cells = _cells(record.path, slide, chunks, len(classifier.classes))
+        cells = blend_cells(record.path, slide, chunks, len(classifier.classes))
         areas, unit = output.write(scene, slide.rows, slide.columns, cells)
     if not sum(areas.values()):
         log.warning(f"Every window of {scene.name} is mostly nodata or masked, so the map is empty.")
     return Map(scene.name, output.path, areas, unit, count, time.perf_counter() - began)
 
 
-def _check(classifier: Classifier, slide: Slide) -> None:
-    """Compare windows from a few places with the card. Each place costs a whole block of the file, so they are few."""
-    scene, inputs, profiles = slide.scene, classifier.card.inputs, []
-    if not fit.is_photo(scene.layout, scene.plan, inputs) and not classifier.reader.reading.skip_checks:
-        down, across = len(slide.rows.starts), len(slide.columns.starts)
-        for step in (5, 2, 8, 4, 6, 1, 9, 3, 7):
-            left = across * (step * 7 % 10 if step != 5 else 5) // 10
-            chunk = range(down * step // 10, down * step // 10 + 1), range(max(0, left - 4), min(left + 4, across))
-            seen = _windows(slide, chunk, _read(slide, chunk))
-            profiles += [fit.profile(*values) for _, values in seen if not mostly_missing(values)]
-            if len(profiles) >= fit.SAMPLE:
-                break
-    fit.check_sample(scene.name, scene.layout, scene.plan, np.array(profiles), inputs, classifier.reader.reading)
-
-
 def _scored(classifier: Classifier, slide: Slide, chunks: list[Chunk], scheduler: str | None) -> Any:
     if scheduler is None:
-        return in_threads(partial(_score, slide, classifier), chunks, classifier.lanes(classifier.backend()))
+        return in_threads(partial(score_chunk, slide, classifier), chunks, classifier.lanes(classifier.backend()))
     from .cluster import on_cluster
 
     anywhere = replace(slide, scene=replace(slide.scene, paths=tuple(map(os.path.abspath, slide.scene.paths))))
-    return on_cluster(scheduler, classifier, partial(_score, anywhere), chunks)
-
-
-def _read(slide: Slide, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """The stored values under a chunk, the pixels that the file hides, and those that the mask leaves out."""
-    rows, columns = slide.rows.extent(chunk[0]), slide.columns.extent(chunk[1])
-    masked = slide.mask.hidden(slide.scene, rows, columns) if slide.mask else None
-    if masked is not None and masked.all():
-        return np.broadcast_to(np.zeros((), np.uint8), (*masked.shape, len(slide.scene.plan.indexes))), masked, None
-    return *slide.scene.read(rows, columns), masked
-
-
-def _windows(
-    slide: Slide, chunk: Chunk, read: tuple[np.ndarray, Any, Any]
-) -> Iterator[tuple[tuple[slice, slice], Values]]:
-    """Each window's place in what was read, and its values."""
-    (stored, hidden, _), tile = read, slide.rows.tile
-    tops, lefts = (
-        axis.starts[run.start : run.stop] for axis, run in zip((slide.rows, slide.columns), chunk, strict=True)
-    )
-    for top in (tops - tops[0]).tolist():
-        for left in (lefts - lefts[0]).tolist():
-            at = slice(top, top + tile), slice(left, left + tile)
-            yield at, clean(stored[at], None if hidden is None else hidden[at], slide.scene.plan)
-
-
-def _score(slide: Slide, classifier: Classifier, chunk: Chunk) -> bytes:
-    """Float32: the probabilities of each window (zeros for one left out), then the valid share of each owned cell."""
-    backend, inputs, read = classifier.backend(), classifier.card.inputs, _read(slide, chunk)
-    unusable = np.zeros(read[0].shape[:2], bool) if read[2] is None else read[2].copy()
-    scores = np.zeros((len(chunk[0]) * len(chunk[1]), len(classifier.classes)), np.float32)
-
-    def usable() -> Iterator[tuple[int, np.ndarray]]:
-        for number, (at, values) in enumerate(_windows(slide, chunk, read)):
-            if values.missing is not None:
-                unusable[at] |= gaps(values.missing)
-            if 2 * np.count_nonzero(unusable[at]) <= unusable[at].size:
-                yield number, finish(_padded(values, inputs.tile), inputs)
-
-    for batch in chunked(usable(), backend.batch):
-        numbers, pixels = zip(*batch, strict=True)
-        scores[list(numbers)] = backend.run(np.stack(pixels))
-    valid = ~unusable
-    for dimension, (axis, run) in enumerate(zip((slide.rows, slide.columns), chunk, strict=True)):
-        cells = axis.owned(run)
-        edges = axis.edges[cells.start : cells.stop + 1] - axis.starts[run.start]
-        sums = np.add.reduceat(valid.swapaxes(0, dimension)[: edges[-1]], edges[:-1], dtype=np.float32)
-        valid = (sums / np.diff(edges)[:, None]).swapaxes(0, dimension)
-    return scores.tobytes() + valid.astype(np.float32).tobytes()
-
-
-def _padded(values: Values, tile: int) -> Values:
-    """A scene smaller than a tile is mirrored out to one, which keeps its scale and texture."""
-    if values.data.shape[:2] == (tile, tile):
-        return values
-    pad = (0, tile - values.data.shape[0]), (0, tile - values.data.shape[1]), (0, 0)
-    return Values(
-        np.pad(values.data, pad, "symmetric"),
-        None if values.missing is None else np.pad(values.missing, pad, "symmetric"),
-    )
-
-
-def _cells(path: Path, slide: Slide, chunks: list[Chunk], classes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Row by row, each cell's probabilities (zeros for nodata) and valid share. Windows vote by what they cover."""
-    (above, down), (beside, across) = slide.rows.shares, slide.columns.shares
-    votes: dict[int, np.ndarray] = {}
-    valid: dict[int, np.ndarray] = {}
-    with open(path, "rb") as file:
-
-        def take(*shape: int) -> np.ndarray:
-            return np.fromfile(file, np.float32, int(np.prod(shape))).reshape(shape)
-
-        bands = groupby(chunks, lambda chunk: chunk[0])
-        for row in range(slide.rows.cells):
-            while above[row, -1] not in votes:
-                rows, band = next(bands)
-                cells = slide.rows.owned(rows)
-                parts = [
-                    (take(len(rows), len(run), classes), take(len(cells), len(slide.columns.owned(run))))
-                    for _, run in band
-                ]
-                scores, shares = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-                votes |= {
-                    at: np.einsum("cv,cvk->ck", across, line[beside]) for at, line in zip(rows, scores, strict=True)
-                }
-                valid |= dict(zip(cells, shares, strict=True))
-            total = np.tensordot(down[row], [votes[at] for at in above[row]], 1)
-            share = valid.pop(row)
-            yield total / total.sum(axis=1, keepdims=True).clip(1e-12) * (share >= 0.5)[:, None], share
-            votes.pop(above[row, 0] - 1, None)
+    return on_cluster(scheduler, classifier, partial(score_chunk, anywhere), chunks)

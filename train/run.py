@@ -96,7 +96,7 @@ def _prepare(
     paths = list(dict.fromkeys(example.path for example in examples))
     seen = [example.path for example in examples if example.split != "test"] or paths
     inputs = survey.first_inputs(seen, reading, settings.image_size)
-    reader = Reader(inputs, replace(reading, alpha=inputs.reading.alpha))
+    reader = Reader(inputs, replace(reading, alpha=inputs.reading.alpha, skip_checks=True))  # No sizes are known yet.
     found = survey.look_at(paths, reader, threads)
     looks = {path: look for path, look in found.items() if not isinstance(look, ImageError)}
     errors = [look for look in found.values() if isinstance(look, ImageError)]

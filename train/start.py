@@ -14,7 +14,7 @@ from ..core.errors import MafError
 from ..core.stored import StoredModel, open_model
 from ..imagery.labels import Example, run_examples
 from ..models import weights
-from ..models.backbones import head_of
+from ..models.backbones import fit_stem, head_of, stem_of
 from ..models.baselines import BASELINES
 from ..models.branches import subset
 from ..models.network import Network, build, count_macs
@@ -53,6 +53,9 @@ def start_network(card: Card, settings: Settings, resuming: bool) -> tuple[Netwo
     def pretrain(backbone: nn.Module) -> None:
         named = settings.weights == "imagenet"
         tensors = weights.imagenet(settings.model, backbone) if named else weights.read_tensors(Path(settings.weights))
+        stem, bands = tensors.get(f"{stem_of(backbone)[0]}.weight"), len(card.inputs.bands)
+        if stem is not None and stem.shape[1:2] == (bands,):
+            fit_stem(backbone, [None] * bands)
         weights.fill(backbone, tensors, settings.weights)
 
     card = replace(card, macs=count_macs(build(card), card))  # Refuse a wrong size before any download.
@@ -85,9 +88,7 @@ def open_teacher(source: str, card: Card, examples: Sequence[Example]) -> Stored
             )
     known = {example.path for example in run_examples(model) if example.split == "train"}
     if seen := sum(os.path.abspath(example.path) in known for example in examples if example.split == "val"):
-        log.warning(
-            f"The teacher was trained on {seen:,} of the validation images, which flatters the student's score."
-        )
+        log.warning(f"The teacher was trained on {seen:,} validation images, which flatters the student.")
     return model
 
 

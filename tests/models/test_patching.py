@@ -78,3 +78,32 @@ def test_local_weights_load_and_those_of_another_network_are_refused(tmp_path):
     assert torch.equal(network.body.layer4[1].conv2.weight, source.layer4[1].conv2.weight)
     with pytest.raises(MafError, match="does not fit"):
         build(card_of("resnet34"), lambda backbone: weights.fill(backbone, tensors, "w"))
+
+
+def test_local_weights_for_the_datas_own_bands_keep_their_first_layer(spectral_tiles, tmp_path):
+    source = torchvision.models.resnet18()
+    source.conv1 = nn.Conv2d(13, 64, 7, 2, 3, bias=False)
+    save_file(source.state_dict(), path := tmp_path / "w.safetensors")
+    maf(
+        "train",
+        spectral_tiles,
+        "--out",
+        tmp_path / "run",
+        *TINY_FLAGS,
+        "--weights",
+        path,
+        "--lr",
+        1e-9,
+        "--image-size",
+        16,
+    )
+    torch.testing.assert_close(
+        weights.read_tensors(tmp_path / "run/model.safetensors")["body.conv1.weight"], source.conv1.weight
+    )
+
+
+def test_googlenet_keeps_its_auxiliary_heads_and_input_transform_when_patched():
+    original = torchvision.models.googlenet(transform_input=True, init_weights=False).eval()
+    patched, x = patch(original), torch.randn(2, 3, 64, 64)
+    torch.testing.assert_close(patched(x), original(x))
+    assert [each.shape for each in patched.train()(x)] == [(2, 1000)] * 3

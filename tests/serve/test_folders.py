@@ -60,7 +60,8 @@ check("renamed")
 @pytest.mark.parametrize("name", ["train", "export", "infer", "eval", "demo", "study"])
 def test_help_loads_no_runtime(name):
     block = "import sys; sys.modules.update(dict.fromkeys(['numpy', 'torch', 'openvino', 'onnxruntime', 'rich']));"
-    assert "Examples:" in python(block + process(name)[2], "--help")
+    text = python(block + process(name)[2], "--help")
+    assert text.index("Options:") < text.index("Other:") < text.index("Examples:")
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
