@@ -86,16 +86,21 @@ def against_relu(name: str, count: int) -> None:
 
 
 def peers() -> None:
-    folder, many = MADE.folder("jpeg", 600), MADE.folder("jpeg", 5400)
+    folder = MADE.folder("jpeg", 600)
     kinds = ("eager", "onnxruntime", "openvino", "openvino-int8")
     race("resnet50", 600, {f"stock {kind}": lambda kind=kind: stock(kind, "resnet50", folder) for kind in kinds})
     against_relu("resnet50", 600)
+
+
+def shipped() -> None:
+    few, many = MADE.folder("jpeg", 600), MADE.folder("jpeg", 5400)
+    race("resnet50", 600, {"stock openvino-int8": lambda: stock("openvino-int8", "resnet50", few)}, 2)
     race("eurosat-rgb", 5400, {"shipped": lambda: ours("eurosat-rgb", many)}, 2)
 
 
 def networks() -> None:
     against_relu("resnet18", 5400)
-    against_relu("densenet121", 600)
+    against_relu("densenet121", 400)
 
 
 def surface() -> None:
@@ -118,23 +123,19 @@ def surface() -> None:
     )
 
 
-def scale() -> None:
+def reading() -> None:
     for threads in (1, 2):
         show(
             f"null backend, {threads} cores",
             part("reading", MADE.model("resnet18"), MADE.folder("jpeg", 50_000), threads),
         )
-    model = MADE.model("resnet18", "int8")
-    for count in (5400, 50_000):
-        race("resnet18 int8", count, {f"{count} files": lambda count=count: ours(model, MADE.folder("jpeg", count))})
 
 
 def million() -> None:
-    race(
-        "resnet18 int8",
-        10**6,
-        {"a million files": lambda: ours(MADE.model("resnet18", "int8"), MADE.folder("jpeg", 10**6))},
-    )
+    """With a tiny network, since it is the job's own memory and pace that are in question."""
+    model = HERE.parent / "tests/stored/format-1/model.onnx"
+    for count in (5400, 50_000, 10**6):
+        race("tiny network", count, {f"{count} files": lambda count=count: ours(model, MADE.folder("jpeg", count))})
 
 
 def cluster() -> None:
@@ -184,6 +185,6 @@ def exports() -> None:
 
 
 if __name__ == "__main__":
-    for section in (peers, networks, surface, scale, scenes, training, exports, cluster, million):
+    for section in (peers, shipped, networks, surface, reading, scenes, training, exports, cluster, million):
         if section.__name__ in (sys.argv[3:] or [section.__name__]):
             section()
