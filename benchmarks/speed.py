@@ -159,9 +159,10 @@ def scenes() -> None:
         for side in (3472, 10_980)
         for storage in ("tiled", "striped", "compressed")
     }
-    show("the 13-band backend alone", part("backend", model, 2000))
     show("3472 px tiled, from Python", part("scene", model, cases[3472, "tiled"]))
     for (side, storage), path in cases.items():
+        if side > 10_000:  # A shared machine drifts, so the limit is timed beside each scene.
+            show("the 13-band backend alone", part("backend", model, 2000))
         timing = timed(BIN / "maf-infer", model, path, "--map", MADE.work / "map.tif", "--overwrite", "--device", "cpu")
         show(f"{side} px {storage}", timing._replace(printed=str((-(-side // 64)) ** 2 / timing.seconds)))
 

@@ -49,7 +49,7 @@ class Serving:
         """Streams and batch. Streams of one core each scale best, with a batch that stays in its cache."""
         images = images or self.cores * MAX_BATCH
         streams = min(self.cores, images)
-        return streams, self.batch_size or max(1, min(16, 3 * 2**15 // card.inputs.size**2, images // streams))
+        return streams, self.batch_size or max(1, min(8, 2**16 // card.inputs.size**2, images // streams))
 
     def gpu_batch(self, card: Card) -> int:
         return self.batch_size or max(1, min(512, 2 ** (2**23 // card.inputs.size**2).bit_length() // 2))
