@@ -132,7 +132,7 @@ def defaults() -> None:
 def distillation() -> None:
     data = DATA / "eurosat-rgb"
     scored(data, "teacher", **SHORT)
-    scored(data, "student", model="mobilenetv3_small_100", stages=3, image_size=96, epochs=6, teacher=WORK / "teacher")
+    scored(data, "student", model="efficientnet_b0", stages=2, image_size=64, epochs=5, teacher=WORK / "teacher")
 
 
 def spatial() -> None:
