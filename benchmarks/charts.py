@@ -36,6 +36,8 @@ def tradeoff() -> bytes:
         axes.annotate(name, (float(rate), float(accuracy)), (0, 6), textcoords="offset points", ha="center", fontsize=8)
     axes.set(xscale="log", xlabel="tiles a second on two cores, files to results", ylabel="EuroSAT accuracy, %")
     axes.margins(0.25, 0.15)
+    axes.set_xticks(ticks := (500, 1000, 2000, 4000), map(str, ticks))
+    axes.minorticks_off()
     return charts.png(figure)
 
 
