@@ -112,6 +112,7 @@ class Card:
             version = values.get("format") if isinstance(values, dict) else None
             if isinstance(version, int) and version > FORMAT:
                 raise MafError(f"{source} has format {version}, and this release reads {FORMAT}. Upgrade maf-tiles.")
+            json.dumps(values, allow_nan=False)  # Python reads NaN and Infinity, which JSON does not have.
             return build(cls, values)
         except (ValueError, OverflowError, RecursionError) as error:
             raise MafError(f"The model card of {source} is damaged: {error}. Copy or export it again.") from error

@@ -32,7 +32,7 @@ _DRIVERS = {
 }
 _SETTINGS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Look for sidecars by name: listing a folder of tiles for each is slow.
-    "GTIFF_DIRECT_IO": "YES",  # Uncompressed pixels skip the block cache, at a third of the cost.
+    "GTIFF_DIRECT_IO": "NO",  # It is faster, but reads a file that is cut short with no error.
     "GDAL_HTTP_PROXY": "offline://none",  # No such scheme, so any request fails before it is sent.
     "GDAL_HTTPS_PROXY": "offline://none",
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
