@@ -28,7 +28,7 @@ def transformer(source: str, target: str = "EPSG:4326") -> Transformer:
 
 
 def is_on_earth(crs: str | None) -> bool:
-    return crs is not None and CRS(crs).geodetic_crs is not None
+    return crs is not None and _system(crs).geodetic_crs is not None
 
 
 def _corners(transform: Any, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,8 +83,7 @@ def tile_ring(path: str) -> list[list[float]] | None:
             transform, (height, width) = dataset.transform, dataset.shape
     except ImageError:
         return None
-    known = crs is not None and _system(crs).geodetic_crs is not None
-    return rings(transform, crs, np.array([0, height]), np.array([0, width]))[0] if crs and known else None
+    return rings(transform, crs, np.array([0, height]), np.array([0, width]))[0] if crs and is_on_earth(crs) else None
 
 
 def tile_position(path: str) -> tuple[float, float]:
