@@ -1,7 +1,6 @@
 """Networks by name, and the three changes that fit one to a task: its first layer, its depth and its head."""
 
 import difflib
-import re
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -14,13 +13,20 @@ from torch import fx, nn
 from ..core.errors import UsageError
 from .rewrite import rewrite, trace
 
-FAMILIES = re.compile(r"alexnet|googlenet|vgg(11|13|16|19)(_bn)?|resnet(18|34|50|101|152)|densenet(121|161|169|201)")
+FAMILIES = {
+    "alexnet": ("alexnet",),
+    "vgg": ("vgg11", "vgg13", "vgg16", "vgg19"),
+    "resnet": ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
+    "densenet": ("densenet121", "densenet161", "densenet169", "densenet201"),
+    "googlenet": ("googlenet",),
+}
+FROM_TORCHVISION = {name for family in FAMILIES.values() for name in family} | {f"{n}_bn" for n in FAMILIES["vgg"]}
 _PROBE_SIZE = 256
 
 
 def create(name: str) -> nn.Module:
     """The paper's families come from torchvision and any other name from timm, with 3 bands and ImageNet's head."""
-    if FAMILIES.fullmatch(name):
+    if name in FROM_TORCHVISION:
         # The auxiliary heads only help training from scratch, and the model's own normalisation replaces the transform.
         options: dict[str, Any] = {"aux_logits": False, "transform_input": False, "init_weights": False}
         return torchvision.models.get_model(name, **(options if name == "googlenet" else {}))

@@ -14,7 +14,7 @@ from ..core.console import some
 from ..core.errors import MafError, first_line
 from ..core.files import write
 from ..core.stored import StoredModel
-from .backbones import FAMILIES, head_of
+from .backbones import FROM_TORCHVISION, head_of
 from .network import Network, build
 
 
@@ -63,7 +63,7 @@ def imagenet(name: str, backbone: nn.Module) -> dict[str, Tensor]:
     try:
         if name.startswith(("alexnet", "vgg", "googlenet")):
             return dict(torchvision.models.get_model_weights(name)["IMAGENET1K_V1"].get_state_dict(weights_only=True))
-        repository = f"timm/{name}.tv_in1k" if FAMILIES.fullmatch(name) else backbone.pretrained_cfg["hf_hub_id"]  # type: ignore[index]
+        repository = f"timm/{name}.tv_in1k" if name in FROM_TORCHVISION else backbone.pretrained_cfg["hf_hub_id"]  # type: ignore[index]
         cached = try_to_load_from_cache(str(repository), "model.safetensors")
         path = cached if isinstance(cached, str) else hf_hub_download(str(repository), "model.safetensors")
     except Exception as error:  # Each HTTP library has errors of its own.

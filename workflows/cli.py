@@ -32,7 +32,10 @@ def demo_command(out: str, overwrite: bool) -> None:
 @shared.section(
     "Options",
     ("--out", {"required": True, "metavar": "DIR", "help": "The study's folder. A stopped study goes on in it."}),
-    ("--models", {"multiple": True, "metavar": "LIST", "help": "The networks to compare.  [default: resnet18]"}),
+    (
+        "--models",
+        {"multiple": True, "metavar": "LIST", "help": "Networks, or a family such as vgg.  [default: resnet18]"},
+    ),
     (
         "--activations",
         {"multiple": True, "metavar": "LIST", "help": "A subset to set against ReLU; repeat it, or give all."},

@@ -52,12 +52,16 @@ class Findings:
             "|---" * 6 + "|",
         ]
         for row in self.rows:
-            change = "" if row.activations == BASELINE else f"{row.difference:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
+            change = "" if row.activations == BASELINE else _change(row.difference, row.low, row.high)
             lines.append(
                 f"| {row.model} | {row.activations} | {row.accuracy:.2f} | {change} | "
                 f"{row.images_a_second:,.0f} | {row.speed_of_relu:.0%} |"
             )
         return "\n".join([*lines, "", *self.verdicts, ""])
+
+
+def _change(difference: float, low: float, high: float) -> str:
+    return f"{difference:+.2f} ({low:+.2f} to {high:+.2f})"
 
 
 def paired(one: Arm, other: Arm, comparisons: int = 1) -> tuple[float, float, float]:
@@ -93,6 +97,11 @@ def compare(arms: Sequence[Arm]) -> Findings:
         best = max(plain.values(), key=lambda arm: np.mean(arm.accuracies))
         clear = all(_beats(best, other, len(plain) - 1) for other in plain.values() if other is not best)
         verdicts.append(f"Among the models, {best.model} wins." if clear else "Among the models: no winner.")
+        verdicts += [
+            f"With plain ReLU, {best.model} less {other.model} is {_change(*paired(best, other))} points."
+            for other in plain.values()
+            if other is not best
+        ]
     return Findings(tuple(arms), tuple(rows), tuple(verdicts))
 
 

@@ -18,17 +18,20 @@ from ..core.stored import open_model
 from ..export import gate
 from ..export.tracing import to_onnx
 from ..imagery.labels import run_examples
-from ..models import weights
+from ..models import backbones, weights
+from ..models.baselines import BASELINES
 from ..models.branches import BRANCHES, DEFAULT_SUBSET, subset
 from ..serve import probes
 from ..serve.classifier import Classifier
 from ..serve.evaluation import report
 from ..train.run import train
-from ..train.settings import read_config, split_options
+from ..train.settings import flag, read_config, split_options
+from ..train.start import architecture_of
 from . import findings
 from .findings import Arm, Findings
 
 _SECONDS_OF_TIMING = 1.0
+_PAIRED = ("model", "seed", "val_fraction", "split_by", "block_size")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def study(
 ) -> Findings:
     """Train each model with ReLU and with each subset in `activations`, once a seed, and compare them.
 
+    A family in `models`, such as "resnet", stands for all its depths.
     Each of `variants` is one more arm: the first subset with those options changed. `options` go to every run.
     Runs that `out` already holds are kept, so a stopped study goes on when it is started again.
     """
@@ -63,8 +67,7 @@ def study(
         activations or [options.pop("activations", ",".join(DEFAULT_SUBSET))],
         variants,
     )
-    for plan in plans:
-        split_options(options | plan.options)
+    _check_plans(plans, options)
     scores: dict[tuple[str, str], list[float]] = {(plan.model, plan.name): [] for plan in plans}
     with claim(out):
         _check_folder(out, options, overwrite)
@@ -93,8 +96,22 @@ def _plans(models: Sequence[str], activations: Sequence[str], variants: Sequence
     arms |= {names.replace(",", "+"): {"activations": names} for names in subsets}
     for variant in variants:
         name = " ".join(f"{key}={value}" for key, value in variant.items())
+        if shared := [key for key in variant if key in _PAIRED]:
+            raise UsageError(
+                f"A variant cannot set {flag(shared[0])}: each arm is paired with plain ReLU on the same network, "
+                "seeds and splits. Use --models, --seeds or --config."
+            )
         arms[name] = {"activations": subsets[0] if subsets else "none"} | variant
-    return [_Plan(model, name, own | {"model": model}) for model in dict.fromkeys(models) for name, own in arms.items()]
+    members = dict.fromkeys(member for model in models for member in backbones.FAMILIES.get(model, [model]))
+    return [_Plan(model, name, own | {"model": model}) for model in members for name, own in arms.items()]
+
+
+def _check_plans(plans: Sequence[_Plan], options: dict[str, Any]) -> None:
+    """A slip in the last arm should not wait for all the others to train."""
+    for plan in plans:
+        architecture_of(split_options(options | plan.options)[0])
+    for model in dict.fromkeys(plan.model for plan in plans if plan.model not in BASELINES):
+        backbones.create(model)
 
 
 def _folder(out: Path, plan: _Plan, seed: int) -> Path:

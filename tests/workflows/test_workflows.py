@@ -5,6 +5,7 @@ from scipy import stats
 from support import maf, rows
 
 from maf.workflows.findings import BASELINE, Arm, compare
+from maf.workflows.studies import _plans
 from maf.workflows.synthetic import draw_scene
 
 
@@ -48,3 +49,29 @@ def test_study_pairs_its_splits_and_resumes(tiles, tmp_path):
     assert "Epoch" not in maf("study", *arguments).stderr
     assert [row["accuracy"] for row in rows(tmp_path / "study.csv")] == first
     assert "other settings" in maf("study", *arguments, "--epochs", 3, status=1).stderr
+
+
+def test_models_are_compared_by_their_paired_difference():
+    small, large = Arm("small", BASELINE, (0.90, 0.94, 0.86), 100), Arm("large", BASELINE, (0.921, 0.96, 0.882), 50)
+    assert compare([small, large]).verdicts == (
+        "Among the models, large wins.",
+        "With plain ReLU, large less small is +2.10 (+1.85 to +2.35) points.",
+    )
+
+
+def test_family_stands_for_each_of_its_depths():
+    plans = _plans(["resnet50", "resnet", "alexnet"], ["none"], [])
+    assert [plan.model for plan in plans] == ["resnet50", "resnet18", "resnet34", "resnet101", "resnet152", "alexnet"]
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (("--models", "mlp,resnet81"), "Did you mean resnet18"),
+        (("--models", "mlp", "--variant", "activations=swish"), "not an activation"),
+        (("--models", "mlp", "--variant", "val-fraction=0.5"), "cannot set --val-fraction"),
+    ],
+)
+def test_slip_in_the_last_arm_is_refused_before_any_training(tiles, tmp_path, slip, message):
+    assert message in maf("study", tiles, "--out", tmp_path / "study", *slip, status=2).stderr
+    assert not (tmp_path / "study").exists()
