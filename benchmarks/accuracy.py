@@ -26,7 +26,8 @@ from maf.workflows.findings import Arm, paired
 DATA, WORK = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()
 COMMON = {"threads": torch.get_num_threads()}
 SHORT = COMMON | {"image_size": 64, "epochs": 3}
-SEEDS = range(3)
+SEEDS = 5
+SUBSETS = ["sigmoid,relu,mish", "relu,tanh", "leaky_relu,mish", "relu,leaky_relu,sigmoid,tanh,mish"]
 
 
 def table(name: str, examples: list[Example]) -> Path:
@@ -37,20 +38,23 @@ def table(name: str, examples: list[Example]) -> Path:
 
 
 def eurosat(each: int | None, wrong: float = 0) -> Path:
-    """`each` training tiles a class, a share `wrong` of them mislabelled. Of val, 200 validate and 2,000 test."""
+    """`each` training tiles a class. Of val, 200 validate and 2,000 test. A share `wrong` of the labels that training
+    sees, those of validation too, are drawn at random."""
     every, chance = read_labels(DATA / "eurosat-rgb"), random.Random(0)
     training = [example for example in every if example.split == "train"]
     training = across_classes(training, 10 * each) if each else training
-    labels = sorted({example.label for example in every})
-    training = [replace(each, label=chance.choice(labels)) if chance.random() < wrong else each for each in training]
     held = across_classes([example for example in every if example.split == "val"], 2200)
-    return table(f"eurosat-{each}-{wrong}", [*training, *held[:200], *(replace(e, split="test") for e in held[200:])])
+    labels = sorted({example.label for example in every})
+    seen = [replace(e, label=chance.choice(labels)) if chance.random() < wrong else e for e in training + held[:200]]
+    return table(f"eurosat-{each}-{wrong}", [*seen, *(replace(e, split="test") for e in held[200:])])
 
 
-def with_test_split(name: str, share: float) -> Path:
+def with_test_split(name: str, share: float, fold: int = 0) -> Path:
+    """Each `fold` tests on other images."""
     every = read_labels(DATA / name)
     random.Random(0).shuffle(every)
-    return table(name, [replace(e, split="test" if at < share * len(every) else "train") for at, e in enumerate(every)])
+    splits = ["test" if at // (share * len(every)) == fold else "train" for at in range(len(every))]
+    return table(f"{name}-{share}-{fold}", [replace(e, split=split) for e, split in zip(every, splits, strict=True)])
 
 
 def scored(data: Path, name: str, **options: Any) -> float:
@@ -62,21 +66,25 @@ def scored(data: Path, name: str, **options: Any) -> float:
 
 
 def compared(name: str, data: Path, **options: Any) -> None:
-    print(f"{name}\n{study(data, WORK / name, **SHORT | options).table()}", flush=True)
+    found = study(data, WORK / name, **SHORT | {"seeds": SEEDS} | options)
+    print(f"{name}\n{found.table()}", flush=True)
 
 
 def paper() -> None:
-    compared("study-maize", with_test_split("maize", 0.3), models=["resnet18", "resnet50"])
-    compared("study-eurosat", eurosat(100), models=["resnet18", "resnet50"])
+    for name, data in (("study-maize", with_test_split("maize", 0.3)), ("study-eurosat", eurosat(100))):
+        compared(name, data, models=["resnet18", "resnet34", "resnet50"])
+        compared(name, data, activations=SUBSETS)
 
 
 def where() -> None:
-    variants = [{"maf_init": "uniform"}, {"maf_init": "uniform", "maf_lr": 0}, {"maf_lr": 0.05}, {"placement": "all"}]
+    uniform, faster = {"maf_init": "uniform"}, {"maf_lr": 0.05}
+    control = {"activations": "none", "lr": 0.0005}  # Is a gain more than that of taking larger steps?
+    variants = [faster, uniform, uniform | {"maf_lr": 0}, {"placement": "all"}, control]
     compared("study-eurosat", eurosat(100), variants=variants)
+    compared("study-longer", eurosat(100), epochs=12, seeds=3, variants=[uniform])
     compared("study-few-labels", eurosat(10), epochs=10)
-    compared(
-        "study-small-untrained", eurosat(100), weights="none", stages=2, image_size=32, epochs=6, variants=variants[:1]
-    )
+    compared("study-small", eurosat(100), stages=2)
+    compared("study-untrained", eurosat(100), weights="none", stages=2, image_size=32, epochs=6)
 
 
 class PerChannel(MAF):
@@ -94,26 +102,18 @@ def per_channel() -> None:
     data = eurosat(100)
     relu = [
         scored(data, f"study-eurosat/runs/resnet18-plain_ReLU-seed{s}", activations="none", seed=s, **SHORT)
-        for s in SEEDS
+        for s in range(SEEDS)
     ]
     with mock.patch("maf.models.patching.MAF", PerChannel):
-        each = [scored(data, f"per-channel-{seed}", seed=seed, **SHORT) for seed in SEEDS]
+        each = [scored(data, f"per-channel-{seed}", seed=seed, batch_norm="trained", **SHORT) for seed in range(SEEDS)]
     print(
         "per channel, points from ReLU and interval:", paired(Arm("", "", tuple(each), 0), Arm("", "", tuple(relu), 0))
     )
 
 
 def noise() -> None:
-    variants = [{"loss": "bi-tempered", "t1": 0.5, "t2": 1.5}]
-    compared(
-        "study-noise",
-        eurosat(100, wrong=0.4),
-        activations=["none"],
-        variants=variants,
-        epochs=8,
-        stages=2,
-        image_size=32,
-    )
+    variants = [{"loss": "bi-tempered"}, {"loss": "bi-tempered", "t1": 0.2}]
+    compared("study-noise", eurosat(50, wrong=0.4), activations=["none"], variants=variants, epochs=15, seeds=3)
 
 
 def baselines() -> None:
@@ -126,7 +126,8 @@ def baselines() -> None:
 
 def defaults() -> None:
     scored(with_test_split("eurosat-ms", 0.25), "default-13-bands")
-    scored(with_test_split("maize", 0.2), "default-maize")
+    for fold in range(5):
+        scored(with_test_split("maize", 0.2, fold), f"default-maize-{fold}")
 
 
 def distillation() -> None:

@@ -62,6 +62,7 @@ def _setting(name: str, kind: Any, text: str, metavar: str | None = None) -> tup
     _setting("optimizer", str, "SGD has momentum 0.9."),
     _setting("lr", float, "The peak learning rate.  [default: by the network]"),
     _setting("maf_lr", float, "That of the blend weights; 0 fixes them."),
+    _setting("batch_norm", str, "frozen keeps the pretrained statistics.  [default: by the network and the data]"),
     _setting("weight_decay", float, "On matrices and filters alone."),
     _setting("warmup", float, "The share of the run in which the rate climbs."),
     _setting("loss", str, "The bi-tempered loss bears wrong labels better."),

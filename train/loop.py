@@ -90,6 +90,9 @@ class Trainer:
         order = np.random.default_rng([self.settings.seed, number]).permutation(len(self.training.rows))
         torch.manual_seed(hash((self.settings.seed, number, self.machine.rank)) % 2**63)
         self.network.train()
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.train(self.settings.batch_norm != "frozen")
         total = torch.zeros((), device=self.machine.device)
         with progress(f"Epoch {number} of {self.settings.epochs}", len(order)) as advance:
             for step, batch in enumerate(np.array_split(order, self.steps), (number - 1) * self.steps):
@@ -173,11 +176,8 @@ class Trainer:
     @torch.no_grad()
     def logits(self, rows: np.ndarray) -> Tensor:
         """The averaged network's logits in FP32, each image once however many processes there are."""
-        # Averaged weights need BatchNorm statistics of their own, and a short run has not settled any.
-        count = min(max(len(self.training.rows) // 16, 256), 2048)
-        sample = np.random.default_rng(self.settings.seed).permutation(self.training.rows)[:count]
-        with torch.autocast(self.machine.device.type, self.half, enabled=self.half is not None):
-            torch.optim.swa_utils.update_bn(self._batches(sample), self.average.body)
+        if self.settings.batch_norm != "frozen":
+            self._measure_batch_norm()
         self.average.eval()
         rank, world = self.machine.rank, self.machine.world
         logits = torch.zeros(len(rows), self.classes, device=self.machine.device)
@@ -186,6 +186,13 @@ class Trainer:
         if world > 1:
             distributed.all_reduce(logits)
         return logits.cpu()
+
+    def _measure_batch_norm(self) -> None:
+        """Averaged weights need statistics of their own, and a short run has not settled any."""
+        count = min(max(len(self.training.rows) // 16, 256), 2048)
+        sample = np.random.default_rng(self.settings.seed).permutation(self.training.rows)[:count]
+        with torch.autocast(self.machine.device.type, self.half, enabled=self.half is not None):
+            torch.optim.swa_utils.update_bn(self._batches(sample), self.average.body)
 
     def _estimate(self, step: int) -> None:
         if len(self._moments) < _STEPS_BEFORE_ESTIMATE:
@@ -217,25 +224,6 @@ class Trainer:
             laid_out = torch.empty_like(like).copy_(value) if value.shape == like.shape else value
             saved["state"].setdefault(int(place), {})[name] = laid_out
         self.optimizer.load_state_dict(saved)
-
-
-def default_rate(network: Network, settings: Settings, images: int) -> float:
-    """Depthwise networks and untrained ones take larger steps, and those without BatchNorm smaller ones.
-
-    With few `images`, pretrained weights are worth more than what replaces them, and are moved less.
-    """
-    modules = list(network.modules())
-    if not any(isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in modules):
-        rate = 1e-4
-    elif settings.weights == "none" or any(isinstance(module, nn.Conv2d) and module.groups > 1 for module in modules):
-        rate = 3e-3
-    else:
-        rate = 7e-4
-    if settings.weights != "none":
-        rate *= min(1, max(0.4, (images / 16_000) ** 0.35))
-    return float(
-        f"{rate * math.sqrt((settings.batch_size or 64) / 64) * (10 if settings.optimizer == 'sgd' else 1):.2g}"
-    )
 
 
 def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:

@@ -26,10 +26,10 @@ from ..imagery.labels import Example, read_labels
 from ..imagery.pixels import Reader
 from ..models import weights
 from ..models.baselines import BASELINES, SparseCoder
-from . import folder, splits, start, survey
+from . import defaults, folder, splits, start, survey
 from .epochs import History, fit
 from .hardware import Hardware, hardware
-from .loop import UNLABELLED, Part, Teacher, Trainer, default_rate
+from .loop import UNLABELLED, Part, Teacher, Trainer
 from .settings import Settings, read_config, split_options
 from .store import Store
 
@@ -136,7 +136,7 @@ def _run(
         with open(out / folder.HISTORY, newline="") as file:
             return _result(out, [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)], [])
     network, card = start.start_network(card, settings, resuming)
-    settings = replace(settings, lr=settings.lr or default_rate(network, settings, images))
+    settings = defaults.for_network(settings, network, card, images)
     teaching = start.open_teacher(settings.teacher, card, examples) if settings.teacher else None
     held = {os.path.abspath(example.path) for example in examples if example.split != "train"}
     unlabelled = [path for path in find_images(filter(None, [settings.unlabeled])) if os.path.abspath(path) not in held]
@@ -175,7 +175,8 @@ def _run(
         log.info(
             f"Training {settings.model} on {machine.device} in {precision}: "
             f"{len(training.rows):,} images of {len(card.classes)} classes at {card.inputs.size} px, "
-            f"{len(validation.rows):,} to validate, {settings.epochs} epochs of batch {settings.batch_size}."
+            f"{len(validation.rows):,} to validate, {settings.epochs} epochs of batch {settings.batch_size}"
+            + (", with BatchNorm frozen." if settings.batch_norm == "frozen" else ".")
         )
         history = fit(trainer, validation, card, out, resuming)
     machine.wait_for_all()

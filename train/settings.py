@@ -17,6 +17,7 @@ CHOICES = {
     "placement": ("paper", "all"),
     "augment": ("overhead", "photo", "none"),
     "optimizer": ("adamw", "sgd"),
+    "batch_norm": ("trained", "frozen"),
     "loss": ("cross-entropy", "bi-tempered"),
     "split_by": ("auto", "random", "group", "spatial"),
     "device": ("auto", "cpu", "cuda"),
@@ -65,6 +66,7 @@ class Settings:
     optimizer: str = "adamw"
     lr: float | None = None
     maf_lr: float = 0.005
+    batch_norm: str | None = None
     weight_decay: float = 0.05
     warmup: float = 0.15
     loss: str = "cross-entropy"
@@ -92,11 +94,13 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in (*choices, None):
                 raise UsageError(f"{flag(name)} is {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
         for name, (least, most) in _RANGES.items():
             if (value := getattr(self, name)) is not None and not least <= value <= most:
                 raise UsageError(f"{flag(name)} is {value}, and must be from {least:g} to {most:g}.")
+        if self.batch_norm == "frozen" and self.weights == "none":
+            raise UsageError("--batch-norm frozen keeps pretrained statistics, and there are none here. Leave it out.")
         if self.unlabeled and not self.teacher and self.model != "sparse-coding":
             raise UsageError("--unlabeled needs a --teacher to label them, or --model sparse-coding.")
 

@@ -31,6 +31,7 @@ from . import findings
 from .findings import Arm, Findings
 
 _SECONDS_OF_TIMING = 1.0
+_ALIKE = {"batch_norm": "trained"}  # Left to itself, training would freeze it in some arms and not in others.
 _PAIRED = ("model", "seed", "val_fraction", "split_by", "block_size")
 
 
@@ -73,7 +74,7 @@ def study(
         _check_folder(out, options, overwrite)
         for number, (seed, plan) in enumerate(itertools.product(range(seeds), plans), 1):
             log.info(f"Run {number} of {seeds * len(plans)}: {plan.model}, {plan.name}, seed {seed}.")
-            settings: dict[str, Any] = options | plan.options | {"seed": seed}
+            settings: dict[str, Any] = _ALIKE | options | plan.options | {"seed": seed}
             run = train(
                 data, _folder(out, plan, seed), resume=not overwrite, overwrite=overwrite, report=False, **settings
             )

@@ -1,0 +1,88 @@
+import json
+
+import pytest
+import torch
+from support import maf
+
+from maf.models import weights
+from maf.train import defaults, folder, train
+from maf.workflows import study
+
+QUICK = {"stages": 1, "epochs": 2, "image_size": 16, "precision": "fp32"}
+VARIANCE = 1.5
+
+
+@pytest.fixture(autouse=True)
+def stand_in_for_imagenet(monkeypatch):
+    """Untrained weights, with a variance in each BatchNorm by which to know them again."""
+
+    def imagenet(name, backbone):
+        return {
+            key: value * VARIANCE if "running_var" in key else value for key, value in backbone.state_dict().items()
+        }
+
+    monkeypatch.setattr(weights, "imagenet", imagenet)
+
+
+def saved(run):
+    return weights.read_tensors(run / "model.safetensors")
+
+
+def kept_its_statistics(run):
+    return all((value == VARIANCE).all() for name, value in saved(run).items() if "running_var" in name)
+
+
+def test_few_colour_images_keep_the_statistics_and_still_learn_the_scales(tiles, tmp_path):
+    run = train(tiles, tmp_path, report=False, **QUICK)
+    assert kept_its_statistics(tmp_path) and (saved(tmp_path)["body.bn1.weight"] != 1).any()
+    assert run.history[-1]["train_loss"] < run.history[0]["train_loss"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_norm": "trained"},
+        {"lr": 0.001},
+        {"maf_init": "uniform"},
+        {"activations": "tanh,mish"},
+        {"bands": "1,2"},
+        {"optimizer": "sgd"},
+        {"model": "mobilenetv3_small_100"},
+    ],
+    ids=str,
+)
+def test_batch_norm_learns_wherever_freezing_is_not_known_to_gain(options, tiles, tmp_path):
+    assert not kept_its_statistics(train(tiles, tmp_path, report=False, **QUICK | options).folder)
+
+
+def test_many_images_train_batch_norm_unless_told_not_to(tiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "_FEW_IMAGES", 96)
+    assert not kept_its_statistics(train(tiles, tmp_path / "a", report=False, **QUICK).folder)
+    assert kept_its_statistics(train(tiles, tmp_path / "b", report=False, batch_norm="frozen", **QUICK).folder)
+    refusal = maf("train", tiles, "--out", tmp_path / "c", "--weights", "none", "--batch-norm", "frozen", status=2)
+    assert "there are none" in refusal.stderr
+
+
+@pytest.mark.parametrize("batch_norm", [None, "trained"], ids=["frozen", "from before the option"])
+def test_resumed_run_keeps_its_batch_norm(batch_norm, tiles, tmp_path, monkeypatch):
+    options, out, save = QUICK | {"batch_norm": batch_norm, "report": False}, tmp_path / "stopped", folder.save_progress
+    whole = saved(train(tiles, tmp_path / "whole", **options).folder)
+
+    def stop(*progress):
+        save(*progress)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(folder, "save_progress", stop)
+        train(tiles, out, **options)
+    if batch_norm:
+        stored = json.loads((out / "settings.json").read_text())
+        del stored["options"]["batch_norm"]
+        (out / "settings.json").write_text(json.dumps(stored))
+    resumed = saved(train(tiles, out, resume=True, report=False).folder)
+    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_study_treats_batch_norm_alike_in_every_arm(tiles, tmp_path):
+    study(tiles, tmp_path, activations=["tanh"], seeds=2, **QUICK | {"epochs": 1})
+    assert [kept_its_statistics(run) for run in tmp_path.glob("runs/*")] == [False] * 4
