@@ -8,29 +8,23 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..core.console import log
 from ..core.errors import MafError, UsageError
 from ..core.files import PathLike, claim, write
 from ..core.reading import Reading
 from ..core.stored import open_model
-from ..export import gate
-from ..export.tracing import to_onnx
 from ..imagery.labels import run_examples
-from ..models import backbones, weights
+from ..models import backbones
 from ..models.baselines import BASELINES
 from ..models.branches import BRANCHES, DEFAULT_SUBSET, subset
-from ..serve import probes
 from ..serve.classifier import Classifier
 from ..serve.evaluation import report
 from ..train.run import train
 from ..train.settings import flag, read_config, split_options
 from ..train.start import architecture_of
-from . import findings
+from . import findings, timing
 from .findings import Arm, Findings
 
-_SECONDS_OF_TIMING = 1.0
 _ALIKE = {"batch_norm": "trained"}  # Left to itself, training would freeze it in some arms and not in others.
 _PAIRED = ("model", "seed", "val_fraction", "split_by", "block_size")
 
@@ -79,7 +73,10 @@ def study(
                 data, _folder(out, plan, seed), resume=not overwrite, overwrite=overwrite, report=False, **settings
             )
             scores[plan.model, plan.name].append(_accuracy(run.folder, run.history, split_options(settings)[1]))
-        rates = _rates([_folder(out, plan, 0) for plan in plans])
+        rates = []
+        for _, arms in itertools.groupby(plans, lambda plan: plan.model):
+            plain, *others = (_folder(out, plan, 0) for plan in arms)
+            rates += timing.rates(plain, others)
         found = findings.compare(
             [Arm(*key, tuple(values), rate) for (key, values), rate in zip(scores.items(), rates, strict=True)]
         )
@@ -139,16 +136,3 @@ def _accuracy(run: Path, history: Sequence[dict[str, float]], reading: Reading) 
     if tests := [example for example in run_examples(open_model(run)) if example.split == "test"]:
         return report(Classifier(run, **asdict(reading)), tests, None, "").accuracy
     return history[-1]["val_accuracy"]
-
-
-def _rates(runs: Sequence[Path]) -> list[float]:
-    """Images a second of each run's FP32 ONNX graph on the CPU: the best of three timings."""
-    rates = []
-    for model in map(open_model, runs):
-        backend = gate.on_cpu(to_onnx(weights.load(model), model.card), model.card)
-        pixels = probes.probes(model.card.inputs)
-        count = int(
-            np.clip(gate.run(backend, pixels)[1] * _SECONDS_OF_TIMING, 8 * backend.slots, 2**28 // pixels[0].nbytes)
-        )
-        rates.append(max(gate.run(backend, np.resize(pixels, (count, *pixels.shape[1:])))[1] for _ in range(3)))
-    return rates

@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 import rasterio
 from scipy import stats
 from support import maf, rows
 
+from maf.workflows import timing
 from maf.workflows.findings import BASELINE, Arm, compare
 from maf.workflows.studies import _plans
 from maf.workflows.synthetic import draw_scene
@@ -75,3 +78,11 @@ def test_family_stands_for_each_of_its_depths():
 def test_slip_in_the_last_arm_is_refused_before_any_training(tiles, tmp_path, slip, message):
     assert message in maf("study", tiles, "--out", tmp_path / "study", *slip, status=2).stderr
     assert not (tmp_path / "study").exists()
+
+
+def test_drift_of_the_machine_is_not_taken_for_a_cost(monkeypatch):
+    """Stand-in timers, on a machine that loses a hundredth of its speed at each timing."""
+    drift = (0.99**step for step in itertools.count())
+    monkeypatch.setattr(timing, "_timer", lambda speed: lambda: speed * next(drift))
+    plain, *others = timing.rates(100, [100, 80, 100])
+    assert [rate / plain for rate in others] == pytest.approx([1, 0.8, 1], abs=0.011)
