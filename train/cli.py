@@ -65,7 +65,7 @@ def _setting(name: str, kind: Any, text: str, metavar: str | None = None) -> tup
     _setting("batch_norm", str, "frozen keeps the pretrained statistics.  [default: by the network and the data]"),
     _setting("weight_decay", float, "On matrices and filters alone."),
     _setting("warmup", float, "The share of the run in which the rate climbs."),
-    _setting("loss", str, "The bi-tempered loss bears wrong labels better."),
+    _setting("loss", str, "The bi-tempered loss bounds what a wrong label costs."),
     _setting("t1", float, "Its first temperature, which bounds the loss."),
     _setting("t2", float, "Its second, which makes the tails heavy."),
     _setting("smoothing", float, "Label smoothing."),

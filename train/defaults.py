@@ -29,6 +29,7 @@ def _gains_by_freezing(settings: Settings, card: Card, images: int) -> bool:
     return (
         images < _FEW_IMAGES
         and settings.model in FAMILIES["resnet"]
+        and not settings.stages
         and (settings.weights, settings.optimizer, settings.lr) == ("imagenet", "adamw", None)
         and (card.inputs.dtype, colours) == ("uint8", ["red", "green", "blue"])
         and (not activations or ("relu" in activations and settings.maf_init == "identity"))

@@ -6,9 +6,9 @@ from support import maf
 
 from maf.models import weights
 from maf.train import defaults, folder, train
-from maf.workflows import study
+from maf.workflows import study, timing
 
-QUICK = {"stages": 1, "epochs": 2, "image_size": 16, "precision": "fp32"}
+QUICK = {"epochs": 2, "image_size": 16, "precision": "fp32"}
 VARIANCE = 1.5
 
 
@@ -43,6 +43,7 @@ def test_few_colour_images_keep_the_statistics_and_still_learn_the_scales(tiles,
     [
         {"batch_norm": "trained"},
         {"lr": 0.001},
+        {"stages": 1},
         {"maf_init": "uniform"},
         {"activations": "tanh,mish"},
         {"bands": "1,2"},
@@ -52,7 +53,7 @@ def test_few_colour_images_keep_the_statistics_and_still_learn_the_scales(tiles,
     ids=str,
 )
 def test_batch_norm_learns_wherever_freezing_is_not_known_to_gain(options, tiles, tmp_path):
-    assert not kept_its_statistics(train(tiles, tmp_path, report=False, **QUICK | options).folder)
+    assert not kept_its_statistics(train(tiles, tmp_path, report=False, **QUICK | {"epochs": 1} | options).folder)
 
 
 def test_many_images_train_batch_norm_unless_told_not_to(tiles, tmp_path, monkeypatch):
@@ -83,6 +84,7 @@ def test_resumed_run_keeps_its_batch_norm(batch_norm, tiles, tmp_path, monkeypat
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
 
 
-def test_study_treats_batch_norm_alike_in_every_arm(tiles, tmp_path):
+def test_study_treats_batch_norm_alike_in_every_arm(tiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(timing, "rates", lambda plain, others: [1, 1])
     study(tiles, tmp_path, activations=["tanh"], seeds=2, **QUICK | {"epochs": 1})
     assert [kept_its_statistics(run) for run in tmp_path.glob("runs/*")] == [False] * 4
