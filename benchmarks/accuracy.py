@@ -6,9 +6,9 @@ DATA holds eurosat-rgb, eurosat-ms and maize, unpacked. Runs stay in WORK, so a 
 import logging
 import random
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 from unittest import mock
 
@@ -81,9 +81,10 @@ def where() -> None:
     control = {"activations": "none", "lr": 0.0005}  # Is a gain more than that of taking larger steps?
     variants = [faster, uniform, uniform | {"maf_lr": 0}, {"placement": "all"}, control]
     compared("study-eurosat", eurosat(100), variants=variants)
+    compared("study-maize", with_test_split("maize", 0.3), variants=[control])
     compared("study-longer", eurosat(100), epochs=12, seeds=3, variants=[uniform])
     compared("study-few-labels", eurosat(10), epochs=10)
-    compared("study-small", eurosat(100), stages=2)
+    compared("study-small", eurosat(100), stages=2, variants=[control | {"lr": 0.002}])
     compared("study-untrained", eurosat(100), weights="none", stages=2, image_size=32, epochs=6)
 
 
@@ -124,10 +125,19 @@ def baselines() -> None:
             scored(eurosat(each), f"{model}-{each or 'all'}", model=model, **spare, **epochs)
 
 
-def defaults() -> None:
-    scored(with_test_split("eurosat-ms", 0.25), "default-13-bands")
-    for fold in range(5):
-        scored(with_test_split("maize", 0.2, fold), f"default-maize-{fold}")
+def thirteen_bands() -> None:
+    for model in ("mlp", "sparse-coding", "resnet18"):
+        each = [scored(with_test_split("eurosat-ms", 0.25, n), f"13-bands-{model}-{n}", model=model) for n in range(4)]
+        print(f"13 bands, {model}: {fmean(each):.2%}", flush=True)
+
+
+def maize() -> None:
+    each = [scored(with_test_split("maize", 0.2, fold), f"default-maize-{fold}") for fold in range(3)]
+    print(f"maize: {fmean(each):.2%}", flush=True)
+
+
+def batch_norm() -> None:
+    compared("study-few-labels", eurosat(10), epochs=10, variants=[{"activations": "none", "batch_norm": "frozen"}])
 
 
 def distillation() -> None:
@@ -143,7 +153,7 @@ def spatial() -> None:
         print(f"{split} split: {run.history[-1]['val_accuracy']:.2%}", flush=True)
 
 
-EXPERIMENTS: list[Callable[[], None]] = [paper, where, per_channel, noise, baselines, defaults, distillation, spatial]
+EXPERIMENTS = [paper, where, per_channel, noise, baselines, thirteen_bands, maize, batch_norm, distillation, spatial]
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")

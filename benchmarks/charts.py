@@ -1,5 +1,6 @@
-"""Draw the docs' two charts from the docs' own tables: python benchmarks/charts.py"""
+"""Draw the docs' charts from the docs' own tables: python benchmarks/charts.py"""
 
+import re
 from pathlib import Path
 
 from maf.core import charts
@@ -41,6 +42,20 @@ def tradeoff() -> bytes:
     return charts.png(figure)
 
 
+def study() -> bytes:
+    rows = table("accuracy.md", "The paper's experiments")
+    figure, panels = charts.chart(8.5, 2.9, 1, 2)
+    for axes, title, column in zip(panels, ("Maize", "EuroSAT"), (3, 5), strict=True):
+        for place, row in enumerate(rows):
+            mean, low, high = map(float, re.findall(r"[+-][\d.]+", row[column]))
+            axes.errorbar(mean, place, xerr=[[mean - low], [high - mean]], fmt="o", color=charts.BLUE, capsize=3)
+        axes.axvline(0, color=charts.GREY, linewidth=1)
+        axes.set(title=title, xlabel="points from ReLU (95% interval)", xlim=(-1.7, 2.9))
+        axes.set(yticks=[], ylim=(len(rows) - 0.5, -0.5))
+    panels[0].set_yticks(range(len(rows)), [f"{row[0]}, {row[1]}" for row in rows])
+    return charts.png(figure)
+
+
 if __name__ == "__main__":
-    for chart in (peers, tradeoff):
+    for chart in (peers, tradeoff, study):
         (DOCS / f"images/{chart.__name__}.png").write_bytes(chart())
