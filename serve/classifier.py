@@ -1,6 +1,7 @@
 """A model, ready to classify files or arrays."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, fields
@@ -71,6 +72,7 @@ class Classifier:
         self.card, self.classes = self.model.card, self.model.card.classes
         self.reader = Reader(self.card.inputs, Reading(**options))
         self._backends: dict[bool, Backend] = {}
+        self._opening = threading.Lock()
         candidates(self.model, self.serving)
 
     def predict(self, images: PathLike | np.ndarray | Iterable[PathLike | np.ndarray]) -> list[Prediction]:
@@ -107,11 +109,12 @@ class Classifier:
     def backend(self, images: int | None = None) -> Backend:
         """The backend for a job of so many images. A small job's is tuned for latency, and a large one's for rate."""
         few = images is not None and images < 2 * self.serving.cores
-        if few not in self._backends:
-            on_cpu = candidates(self.model, self.serving)[0][1] == "cpu"
-            shared = None if on_cpu else next(iter(self._backends.values()), None)
-            self._backends[few] = shared or open_backend(self.model, self.serving, 1 if few and on_cpu else None)
-            log.info(f"Running {self._backends[few].statement}.")
+        with self._opening:
+            if few not in self._backends:
+                on_cpu = candidates(self.model, self.serving)[0][1] == "cpu"
+                shared = None if on_cpu else next(iter(self._backends.values()), None)
+                self._backends[few] = shared or open_backend(self.model, self.serving, 1 if few and on_cpu else None)
+                log.info(f"Running {self._backends[few].statement}.")
         return self._backends[few]
 
     def lanes(self, backend: Backend) -> int:

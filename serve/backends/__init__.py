@@ -9,7 +9,7 @@ from functools import cache
 from ...core.console import log
 from ...core.errors import MafError
 from ...core.stored import StoredModel
-from .contract import Backend, Serving, Unavailable
+from .contract import FIRST_USE, Backend, Serving, Unavailable
 
 INSTALL = {
     "tensorrt": "pip install 'maf-tiles[tensorrt]' (or 'maf-tiles[tensorrt-rtx]')",
@@ -81,6 +81,7 @@ def _open(name: str, device: str, model: StoredModel, serving: Serving, images: 
     if serving.precision and serving.precision != model.card.precision and (name, device) != ("torch", "cuda"):
         raise MafError(f"{model.path} is {model.card.precision}. Export it with --precision {serving.precision}.")
     try:
-        return importlib.import_module(f"{__name__}.with_{name}").load(model, serving, device, images)
+        with FIRST_USE:
+            return importlib.import_module(f"{__name__}.with_{name}").load(model, serving, device, images)
     except ImportError as error:
         raise Unavailable(f"{name} cannot be loaded: {error}. It installs with {INSTALL[name]}.") from error

@@ -1,6 +1,7 @@
 """What every backend promises: pixels in, probabilities out, and a true statement of what ran."""
 
 import queue
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,10 @@ from ...core.machine import usable_cores
 INPUT, OUTPUT = "pixels", "probabilities"
 MAX_BATCH = 1024
 Slot = Callable[[np.ndarray], np.ndarray]
+
+# Runtimes set up native tables at first use, holding a lock of their own while they wait for the interpreter's. Two
+# threads that meet there hang for good, so in the whole process only one loads a backend or makes its first call.
+FIRST_USE = threading.RLock()
 
 
 class Unavailable(MafError):
@@ -73,6 +78,7 @@ class Backend:
 
     def __init__(self, statement: Statement, batch: int, slots: Sequence[Slot], fixed: bool = False) -> None:
         self.statement, self.batch, self.slots, self._fixed = statement, batch, len(slots), fixed
+        self._has_run = False
         self._free: queue.SimpleQueue[Slot] = queue.SimpleQueue()
         for slot in slots:
             self._free.put(slot)
@@ -85,17 +91,29 @@ class Backend:
             count = len(batch)
             if self._fixed and count < self.batch:
                 batch = np.resize(batch, (self.batch, *batch.shape[1:]))
-            slot = self._free.get()
-            try:
-                parts.append(slot(batch)[:count].copy())
-            finally:
-                self._free.put(slot)
+            parts.append(self._run_batch(batch)[:count])
         probabilities = np.concatenate(parts)
         if not np.isfinite(probabilities).all():
             raise MafError(
                 f"{self.statement} gave scores that are not finite. Check the data's range, or use an FP32 model."
             )
         return probabilities
+
+    def _run_batch(self, batch: np.ndarray) -> np.ndarray:
+        if not self._has_run:
+            with FIRST_USE:
+                if not self._has_run:
+                    probabilities = self._run_on_free_slot(batch)
+                    self._has_run = True
+                    return probabilities
+        return self._run_on_free_slot(batch)
+
+    def _run_on_free_slot(self, batch: np.ndarray) -> np.ndarray:
+        slot = self._free.get()
+        try:
+            return slot(batch).copy()  # The slot writes its next answers into the same memory.
+        finally:
+            self._free.put(slot)
 
 
 def cpu_precision(card: Card) -> str:
