@@ -17,7 +17,7 @@ from stock import plain_body
 
 from maf.core.errors import MafError
 from maf.core.machine import usable_cores
-from maf.core.stored import WEIGHTS
+from maf.core.run_record import WEIGHTS
 from maf.export import export
 from maf.models import weights
 from maf.models.network import build

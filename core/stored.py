@@ -11,11 +11,8 @@ from pathlib import Path
 
 from .card import CARD_KEY, Card
 from .errors import MafError
+from .run_record import WEIGHTS
 
-WEIGHTS = "model.safetensors"
-SAMPLES = "samples"
-SPLIT = "split.csv"
-METRICS, REPORT = "metrics.json", "report.html"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _METADATA_FIELD = 14  # ModelProto.metadata_props
 

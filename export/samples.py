@@ -13,7 +13,8 @@ from ..core.chunks import chunked, in_threads
 from ..core.console import log, some
 from ..core.errors import MafError
 from ..core.machine import usable_cores
-from ..core.stored import SAMPLES, StoredModel
+from ..core.run_record import SAMPLES, read_record
+from ..core.stored import StoredModel
 from ..imagery.find import find_images
 from ..imagery.labels import Example, across_classes, read_labels, run_examples
 from ..imagery.pixels import Reader
@@ -50,9 +51,10 @@ def examples_for(model: StoredModel, data: Path | None) -> list[Example]:
 
 def parity_pixels(model: StoredModel, data: Path | None, reader: Reader, count: int) -> np.ndarray | None:
     """Up to `count` real images: from `data`, or the few that a run keeps."""
-    kept = model.path.with_name(SAMPLES)
-    if data is None and model.kind == "run" and kept.is_dir():
-        examples = [Example(path, "") for path in find_images([kept])]
+    record = read_record(model.path.parent) if data is None and model.kind == "run" else None
+    kept = [model.path.parent / name for name in (record.files if record else ()) if name.startswith(f"{SAMPLES}/")]
+    if kept := sorted(path for path in kept if path.exists() and path.suffix != ".xml"):
+        examples = [Example(str(path), "") for path in kept]
         reader = Reader(model.card.inputs, replace(reader.reading, skip_checks=True))
     else:
         examples = examples_for(model, data)

@@ -14,7 +14,8 @@ from pathlib import Path
 from ..core.card import MAX_CLASSES
 from ..core.console import log, some
 from ..core.errors import MafError
-from ..core.stored import SPLIT, StoredModel
+from ..core.run_record import SPLIT
+from ..core.stored import StoredModel
 from ..core.tables import from_text_cell
 from .find import SUFFIXES, find_images, is_clutter
 

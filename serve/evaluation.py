@@ -12,7 +12,7 @@ import numpy as np
 from ..core.console import log, progress, some
 from ..core.errors import MafError
 from ..core.files import PathLike, refuse_existing, write
-from ..core.stored import METRICS, REPORT
+from ..core.run_record import METRICS, REPORT
 from ..imagery.labels import Example, held_out, read_labels, run_examples
 from . import page
 from .classifier import Classifier

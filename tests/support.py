@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from maf.export.cli import command as export_command
 from maf.serve.cli import eval_command, infer_command
 from maf.train.cli import command as train_command
 from maf.workflows.cli import demo_command, study_command
+from maf.workflows.synthetic import draw_tile
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = {
@@ -100,3 +102,27 @@ def inputs_of(bands=3, size=16, dtype="uint8", **changes):
 def card_of(model="resnet18", activations=("sigmoid", "relu", "mish"), bands=3, size=64, **plan):
     inputs = inputs_of(bands, size, "uint8" if bands == 3 else "float32")
     return Card(("a", "b", "c"), inputs, Architecture(model, activations, **plan))
+
+
+def write_shapes(path, shapes, crs="EPSG:32631"):
+    """GeoJSON in longitude and latitude, from (label, shapely geometry) pairs in `crs`."""
+    from rasterio.warp import transform_geom
+
+    features = [
+        {"type": "Feature", "properties": {"label": label}, "geometry": transform_geom(crs, "EPSG:4326", shape)}
+        for label, shape in shapes
+    ]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path
+
+
+def labelled_scene(folder):
+    """A scene of forest beside water, 128 × 256 pixels, and a file of two polygons on each."""
+    import shapely
+
+    random = np.random.default_rng(0)
+    halves = [draw_tile(label, random, 128) for label in ("forest", "water")]
+    lefts = {500_000: "forest", 500_640: "forest", 501_280: "water", 501_920: "water"}
+    shapes = [(label, shapely.box(left, 5_498_720, left + 640, 5_500_000)) for left, label in lefts.items()]
+    scene = write_tif(folder / "scene.tif", np.hstack(halves))
+    return scene, write_shapes(folder / "areas.geojson", shapes, "EPSG:32632")

@@ -14,9 +14,9 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 from ..core.console import log
 from ..core.errors import MafError
 from ..core.files import write
+from ..core.run_record import DICTIONARY
 from ..models.baselines import SparseCoder
 from ..models.network import Network
-from .folder import DICTIONARY
 from .store import Store
 
 _PATCHES, _IMAGES, _MOST_BANDS = 20_000, 2000, 32

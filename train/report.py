@@ -9,19 +9,26 @@ import torch
 
 from ..core import charts
 from ..core.reading import Reading
-from ..imagery.labels import run_examples
+from ..core.run_record import DICTIONARY
+from ..imagery.labels import Example
 from ..models import weights
 from ..models.patching import sites
 from ..serve import page
 from ..serve.classifier import Classifier
 from ..serve.evaluation import report
-from .folder import DICTIONARY
 from .settings import Settings
 
 _NOTE = "These images chose the checkpoint and the temperature. For an unbiased score, run maf-eval on others."
 
 
-def write_report(run: Path, history: Sequence[dict[str, float]], reading: Reading, settings: Settings) -> None:
+def write_report(
+    run: Path,
+    name: Path,
+    validation: Sequence[Example],
+    history: Sequence[dict[str, float]],
+    reading: Reading,
+    settings: Settings,
+) -> None:
     classifier = Classifier(
         run, device=settings.device, threads=settings.threads, **asdict(reading) | {"skip_checks": True}
     )
@@ -30,8 +37,7 @@ def write_report(run: Path, history: Sequence[dict[str, float]], reading: Readin
         sections.append(page.section("The learnt shape of each MAF", shapes, "The dashed line is ReLU."))
     if (run / DICTIONARY).exists():
         sections.append(page.section("The dictionary", page.image((run / DICTIONARY).read_bytes(), "Its atoms")))
-    validation = [example for example in run_examples(classifier.model) if example.split == "val"]
-    report(classifier, validation, run, f"{run} on its validation split", [_NOTE], sections)
+    report(classifier, validation, run, f"{name} on its validation split", [_NOTE], sections)
 
 
 def _curves(history: Sequence[dict[str, float]]) -> str:

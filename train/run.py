@@ -20,6 +20,7 @@ from ..core.console import log, some
 from ..core.errors import ImageError, MafError
 from ..core.files import PathLike, claim
 from ..core.reading import Reading
+from ..core.run_record import WEIGHTS, RunRecord, read_record
 from ..core.stored import open_model
 from ..imagery.find import find_images
 from ..imagery.labels import Example, read_labels
@@ -58,9 +59,10 @@ def train(
     """Train on `data`, and write the run folder `out`. `options` are those of `maf-train`, and outrank `config`."""
     data, out = Path(data), Path(out)
     options = (read_config(Path(config)) if config else {}) | options
-    stored = folder.stored_settings(out) if resume else None
+    work = folder.working_folder(out, resume)
+    stored = read_record(work) if resume else None
     if stored:
-        options = stored["options"] | options
+        options = stored.options | options
     elif earlier := start.earlier_run(split_options(options)[0].weights):
         options = start.inherited_options(earlier) | options
     settings, reading = split_options(options)
@@ -77,7 +79,19 @@ def train(
             stack.enter_context(claim(out))
             folder.check_free(out, data, resume, overwrite)
         tiles = Path(stack.enter_context(tempfile.TemporaryDirectory())) if settings.labels else None
-        return _run(_examples(data, tiles, settings, reading), tiles, out, settings, reading, machine, stored, report)
+        examples = _examples(data, tiles, settings, reading)
+        inputs = _inputs(data, examples, settings)
+        run = _run(examples, tiles, inputs, out, work, settings, reading, machine, stored, report)
+        if not machine.rank:
+            folder.replace_earlier(out, work, inputs)
+        return replace(run, folder=out)
+
+
+def _inputs(data: Path, examples: Sequence[Example], settings: Settings) -> list[str]:
+    """Every file that the run reads."""
+    runs = [os.path.join(given, WEIGHTS) for given in (settings.weights, settings.teacher) if given]
+    named = [str(data), *filter(None, (settings.weights, settings.teacher, settings.labels))]
+    return [*named, *runs, *(example.path for example in examples), *find_images(filter(None, [settings.unlabeled]))]
 
 
 def _examples(data: Path, tiles: Path | None, settings: Settings, reading: Reading) -> list[Example]:
@@ -118,11 +132,13 @@ def _warn_of(errors: Sequence[ImageError]) -> None:
 def _run(
     examples: list[Example],
     tiles: Path | None,
+    inputs: Sequence[str],
+    final: Path,
     out: Path,
     settings: Settings,
     reading: Reading,
     machine: Hardware,
-    stored: dict[str, Any] | None,
+    stored: RunRecord | None,
     report: bool,
 ) -> Run:
     examples, card, content, errors = _prepare(examples, settings, reading, machine.threads)
@@ -134,7 +150,11 @@ def _run(
     if stored and not resuming and (out / folder.HISTORY).exists():
         log.info(f"The run in {out} has finished already.")
         with open(out / folder.HISTORY, newline="") as file:
-            return _result(out, [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)], [])
+            return _result(
+                out if (out / WEIGHTS).exists() else final,
+                [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)],
+                [],
+            )
     network, card = start.start_network(card, settings, resuming)
     settings = defaults.for_network(settings, network, card, images)
     teaching = start.open_teacher(settings.teacher, card, examples) if settings.teacher else None
@@ -147,7 +167,7 @@ def _run(
         @cache
         def store_at(size: int) -> Store:
             reader = Reader(replace(card.inputs, size=size), replace(reading, alpha=card.inputs.reading.alpha))
-            return stack.enter_context(closing(Store(paths, reader, machine.threads, out.parent)))
+            return stack.enter_context(closing(Store(paths, reader, machine.threads, final.parent)))
 
         store = store_at(card.inputs.size)
         teacher = teaching and Teacher(
@@ -163,7 +183,8 @@ def _run(
         )
         machine.wait_for_all()
         if not resuming and not machine.rank:
-            folder.begin(out, folder.options_of(settings, reading), card, content, examples, tiles)
+            record = RunRecord(folder.options_of(settings, reading), card.classes, content, ())
+            folder.begin(final, out, record, examples, tiles, report, inputs)
         if isinstance(network.body, SparseCoder) and not resuming:
             from .dictionary import learn_dictionary
 
@@ -185,8 +206,9 @@ def _run(
         if report:
             from .report import write_report
 
-            write_report(run.folder, history, reading, settings)
+            write_report(out, final, [each for each in examples if each.split == "val"], history, reading, settings)
         folder.finish(out, history)
+    machine.wait_for_all()
     return run
 
 

@@ -1,6 +1,5 @@
 """The whole path on drawn data, with no download: train, export, classify, map."""
 
-import shutil
 from pathlib import Path
 
 from ..core.console import log
@@ -21,11 +20,9 @@ _NOTICE = "SYNTHETIC.txt"
 def demo(out: PathLike = "maf-demo", overwrite: bool = False) -> tuple[Scores, Map]:
     """Write everything into the folder `out`. Returns the scores on unseen tiles, and the map."""
     out = Path(out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        if not (overwrite and (out / _NOTICE).exists()):
-            remedy = ", or pass --overwrite to run the demo again" if (out / _NOTICE).exists() else ""
-            raise MafError(f"{out} is not empty. Choose another --out{remedy}.")
-        shutil.rmtree(out / "tiles", ignore_errors=True)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())) and not (overwrite and (out / _NOTICE).exists()):
+        remedy = ", or pass --overwrite to run the demo again" if (out / _NOTICE).exists() else ""
+        raise MafError(f"{out} is not empty. Choose another --out{remedy}.")
     write(out / _NOTICE, "The tiles and the scene here are synthetic: maf-demo drew them.\n")
 
     log.info("1. Drawing synthetic tiles and a synthetic scene.")

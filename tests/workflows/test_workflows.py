@@ -16,6 +16,9 @@ def test_demo_ends_with_the_right_map(tmp_path):
     assert "synthetic" in maf("demo", "--out", tmp_path / "demo").stdout
     assert np.mean(rasterio.open(tmp_path / "demo/map.tif").read(1) == draw_scene(tmp_path / "again.tif", 3)) > 0.98
     assert "--overwrite" in maf("demo", "--out", tmp_path / "demo", status=1).stderr
+    (tmp_path / "demo/tiles/notes.txt").write_text("mine")
+    maf("demo", "--out", tmp_path / "demo", "--overwrite")
+    assert (tmp_path / "demo/tiles/notes.txt").read_text() == "mine"
 
 
 def test_winner_is_named_only_where_the_interval_supports_one():
