@@ -15,7 +15,8 @@ from unittest import mock
 import torch
 
 from maf.core.tables import csv_bytes
-from maf.imagery.labels import Example, across_classes, read_labels
+from maf.datasets.examples import Example, across_classes
+from maf.datasets.labels import read_labels
 from maf.models import MAF
 from maf.models.branches import plain
 from maf.serve import evaluate

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from maf.core import charts
+from maf.evaluation import charts
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -21,7 +21,7 @@ from maf.core.run_record import WEIGHTS
 from maf.export import export
 from maf.models import weights
 from maf.models.network import build
-from maf.serve.backends import is_installed
+from maf.runtime.backends import is_installed
 from maf.train import train
 from maf.workflows.synthetic import draw_tiles
 

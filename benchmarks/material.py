@@ -11,13 +11,14 @@ import onnx
 import rasterio
 from PIL import Image
 
-from maf.core.reading import Reading
+from maf.core.machine import usable_cores
 from maf.core.stored import open_model
 from maf.core.tables import csv_bytes
+from maf.datasets.examples import across_classes
+from maf.datasets.labels import read_labels
 from maf.export import export, lowering, quantising, samples
 from maf.export.graphs import with_card
-from maf.imagery.labels import across_classes, read_labels
-from maf.imagery.pixels import Reader
+from maf.export.options import CheckOptions
 from maf.train import train
 
 # Short runs: enough for the blends to move and for the INT8 gate to mean something. Tiles a class, then options.
@@ -83,8 +84,9 @@ class Material:
             if precision == "int8":
                 profile, layers = quantising.PROFILES["cpu"], [node.output[0] for node in quantising.layers_of(graph)]
                 examples = across_classes(read_labels(self.data / "eurosat-rgb"), 20)
-                pixels = samples.read(examples, Reader(card.inputs, Reading()), card).pixels
-                seen = quantising.observe(graph, quantising.tensors_of(graph, layers, profile).values(), pixels)
+                pixels = samples.SampleImages(open_model(source), CheckOptions()).read(examples).pixels
+                tensors = quantising.tensors_of(graph, layers, profile).values()
+                seen = quantising.observe(graph, tensors, pixels, usable_cores())
                 grids = {tensor: quantising.grid_for(values, profile) for tensor, values in seen.items()}
                 graph, card = quantising.quantise(graph, layers, grids, profile), replace(card, precision="int8")
             out.write_bytes(with_card(graph, card))

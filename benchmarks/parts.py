@@ -10,8 +10,9 @@ from unittest import mock
 
 import numpy as np
 
-from maf.serve import Classifier, infer, map_scenes, probes
-from maf.serve.backends.contract import Backend, Statement
+from maf.runtime import probes
+from maf.runtime.backends.contract import Backend, RuntimeInfo
+from maf.serve import Classifier, infer, map_scenes
 
 
 def best_rate(count: int, work: Callable[[], Any], repeats: int = 3) -> float:
@@ -33,7 +34,7 @@ def backend(model: str, count: str, device: str = "cpu", name: str = "auto") -> 
 
     classifier = Classifier(model, device=device, backend=name)
     running, pixels = classifier.backend(), _arrays(classifier, int(count))
-    return max(gate.run(running, pixels)[1] for _ in range(3))
+    return max(gate.run(running, pixels).images_a_second for _ in range(3))
 
 
 def arrays(model: str, count: str) -> float:
@@ -53,8 +54,8 @@ def reading(model: str, folder: str, threads: str) -> float:
     """Files to rows through a null backend, in the shape of a GPU's. It times the reading, and no model."""
     card = Classifier(model).card
     zeros = np.zeros((256, len(card.classes)), np.float32)
-    null = Backend(Statement("null", "cpu", "none"), 256, [lambda _: zeros] * int(threads))
-    with mock.patch("maf.serve.classifier.open_backend", lambda *_: null):
+    null = Backend(RuntimeInfo("null", "cpu", "none"), 256, [lambda _: zeros] * int(threads))
+    with mock.patch("maf.runtime.predictor.open_backend", lambda *_: null):
         return files(model, folder, "cpu", threads)
 
 
@@ -73,23 +74,21 @@ def step(run: str, batch: str, precision: str, device: str = "cpu") -> str:
 
     from maf.models.network import build
     from maf.models.patching import sites
-    from maf.train.hardware import hardware
-    from maf.train.loop import Part, Trainer
-    from maf.train.settings import Settings
+    from maf.train.hardware import use_hardware
+    from maf.train.loading import Split
+    from maf.train.loop import Trainer
+    from maf.train.options import HardwareOptions, Recipe
+    from maf.train.schedule import Schedule
 
     card, size = Classifier(run).card, int(batch)
-    settings = Settings(
-        epochs=1000, batch_size=size, lr=1e-4, image_size=card.inputs.size, precision=precision, device=device
-    )
+    schedule = Schedule(epochs=1000, image_size=card.inputs.size, batch_size=size, lr=1e-4, batch_norm="trained")
     pixels = torch.tensor(np.resize(probes.probes(card.inputs), (size, *card.inputs.shape)))
-    store, part = mock.Mock(take=lambda _: pixels), Part(np.arange(size), np.arange(size) % 2)
-    with hardware(settings) as machine:
+    store, part = mock.Mock(take=lambda _: pixels), Split(np.arange(size), np.arange(size) % 2)
+    with use_hardware(HardwareOptions().updated({"device": device, "precision": precision})) as hardware:
         forms = {}
         for name in ("ReLU", "MAF", "MAF fused"):
             plan = replace(card.architecture, activations=()) if name == "ReLU" else card.architecture
-            trainer = Trainer(
-                build(replace(card, architecture=plan)), store, part, len(card.classes), settings, machine, None
-            )
+            trainer = Trainer(build(replace(card, architecture=plan)), store, part, Recipe(), schedule, hardware, None)
             for site in sites(trainer.network).values():
                 site.fuse = name == "MAF fused"
             kept: dict[int, int] = {}

@@ -1,66 +1,107 @@
-"""The model card: all that inference needs besides the weights. It travels inside checkpoints and ONNX files."""
+"""The model card: all that inference needs besides the weights. It travels inside checkpoints and ONNX files.
+
+A later release may add entries without a new format. A reader passes over those that it does not know, unless
+`requires` names them: a model is then refused, rather than run without what its answers depend on.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from .errors import MafError
-from .reading import Reading
-from .records import build
+from .limits import MAX_BANDS, MAX_CLASSES, MAX_INPUT_SIZE
 
-FORMAT = 1
+FORMAT = 2
 CARD_KEY = "maf.card"
 QUANTILES = (0.001, 0.01, 0.5, 0.99, 0.999)
-MAX_BANDS = 512
-MAX_CLASSES = 10_000
-MAX_INPUT_SIZE = 2048
+SINGLE_LABEL, STRETCH = "single-label", "stretch-bilinear-antialias"
+_SUPPORTED = {SINGLE_LABEL, STRETCH}
 
 
 @dataclass(frozen=True)
 class Band:
-    """One input band, with its statistics over the training split's valid pixels. Nodata is filled with `mean`."""
+    """One input band, with its statistics over the training split's valid pixels. Nodata is filled with `mean`.
+
+    `wavelength` is its centre in nanometres, where the sensor is known.
+    """
 
     name: str | None
     colour: str | None
     mean: float
     std: float
     quantiles: tuple[float, ...]
+    wavelength: float | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.quantiles) != len(QUANTILES) or not self.std > 0:
+            raise ValueError("the statistics of a band are out of range")
+
+    @property
+    def low(self) -> float:
+        """The value that 1% of the pixels lie below."""
+        return self.quantiles[1]
+
+    @property
+    def median(self) -> float:
+        return self.quantiles[2]
+
+    @property
+    def high(self) -> float:
+        """The value that 1% of the pixels lie above."""
+        return self.quantiles[3]
+
+
+@dataclass(frozen=True)
+class TrainingFiles:
+    """How the training files were stored, and what the user stated of them, which holds for untagged ones later.
+
+    `chosen` numbers, from 1, the bands that `--bands` chose.
+    """
+
+    dtype: str
+    bands: int
+    chosen: tuple[int, ...] | None = None
+    scale: float | None = None
+    offset: float | None = None
+    nodata: float | None = None
+    alpha: Literal["auto", "mask", "band"] = "auto"
+
+    def __post_init__(self) -> None:
+        if not all(1 <= number <= self.bands for number in self.chosen or ()):
+            raise ValueError("it chooses a band that the training files did not have")
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the model takes: (batch, size, size, bands) of `dtype`, each image stretched whole with antialiasing.
+    """What the model takes: (batch, size, size, bands) of `dtype`, each image brought to that size by `resize`.
 
     `tile` is the usual side of a training image in its own pixels, which is the window of a scene, and `longest`
-    the longest side seen. `stored` and `stored_bands` describe the training files, which were read with `reading`.
-    `spectra` holds, for some training images, each band's low value and then each band's median: they tell shifted
-    or reordered data from rare data.
+    the longest side seen. `spectra` holds, for some training images, each band's low value and then each band's
+    median: they tell shifted or reordered data from rare data. Where it is known what the values measure, such as
+    reflectance, `unit` names it, and a value times `unit_scale` is in that unit.
     """
 
     bands: tuple[Band, ...]
     size: int
-    dtype: str
+    dtype: Literal["uint8", "float32"]
     tile: int
     longest: int
-    stored: str
-    stored_bands: int
+    files: TrainingFiles
     pixel_size: float | None = None
-    resize: str = "stretch-bilinear-antialias"
-    reading: Reading = field(default_factory=Reading)
+    resize: str = STRETCH
     spectra: tuple[tuple[float, ...], ...] = ()
+    unit: str | None = None
+    unit_scale: float = 1.0
 
     def __post_init__(self) -> None:
-        sound = (
-            0 < len(self.bands) <= MAX_BANDS
-            and 0 < self.size <= MAX_INPUT_SIZE
-            and self.tile > 0
-            and self.dtype in ("uint8", "float32")
-            and all(len(band.quantiles) == len(QUANTILES) and band.std > 0 for band in self.bands)
-            and all(number.isdecimal() and 0 < int(number) <= self.stored_bands for number in self.reading.bands or ())
-            and all(len(spectrum) == 2 * len(self.bands) for spectrum in self.spectra)
-        )
-        if not sound:
-            raise ValueError("its bands, size or data type are out of range")
+        if not 0 < len(self.bands) <= MAX_BANDS:
+            raise ValueError("its number of bands is out of range")
+        if not 0 < self.size <= MAX_INPUT_SIZE or self.tile <= 0:
+            raise ValueError("its input or tile size is out of range")
+        if any(len(spectrum) != 2 * len(self.bands) for spectrum in self.spectra):
+            raise ValueError("its spectra do not match its bands")
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -78,23 +119,35 @@ class Architecture:
 
 
 @dataclass(frozen=True)
+class TaskSpec:
+    """What the model's output means. `settings` are the task's own, such as a threshold for each class."""
+
+    name: str = SINGLE_LABEL
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Card:
     """`target` is what an INT8 graph was quantised for. `checks` records what the export verified.
 
-    `macs` is the multiply-adds of one image, from which backends choose their batch.
+    `macs` is the multiply-adds of one image, from which backends choose their batch. `outputs` describes, by name,
+    any output of the graph besides the probabilities.
     """
 
     classes: tuple[str, ...]
     inputs: Inputs
     architecture: Architecture
+    task: TaskSpec = field(default_factory=TaskSpec)
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     temperature: float = 1.0
     macs: int = 0
-    precision: str = "fp32"
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
     target: str | None = None
     approximations: tuple[str, ...] = ()
     checks: dict[str, Any] = field(default_factory=dict)
     engine: dict[str, Any] | None = None
     notes: str = ""
+    requires: tuple[str, ...] = ()
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -106,13 +159,26 @@ class Card:
 
     @classmethod
     def from_json(cls, text: str | bytes, source: object) -> "Card":
-        """`source` names the file in errors."""
+        """A card of any format up to this release's. `source` names the file in errors."""
         try:
             values = json.loads(text)
-            version = values.get("format") if isinstance(values, dict) else None
-            if isinstance(version, int) and version > FORMAT:
-                raise MafError(f"{source} has format {version}, and this release reads {FORMAT}. Upgrade maf-tiles.")
             json.dumps(values, allow_nan=False)  # Python reads NaN and Infinity, which JSON does not have.
-            return build(cls, values)
-        except (ValueError, OverflowError, RecursionError) as error:
+            version = msgspec.convert(values["format"], int)
+            if version > FORMAT:
+                raise MafError(f"{source} has format {version}, and this release reads {FORMAT}. Upgrade maf-tiles.")
+            card = msgspec.convert(_from_format_1(values) if version == 1 else values, cls)
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise MafError(f"The model card of {source} is damaged: {error}. Copy or export it again.") from error
+        for feature in (card.task.name, card.inputs.resize, *card.requires):
+            if feature not in _SUPPORTED:
+                raise MafError(f"{source} needs {feature!r}, which this release lacks. Upgrade maf-tiles.")
+        return card
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had one task, and kept every imagery option of the training, with the chosen bands as text."""
+    inputs = dict(values["inputs"])
+    stated = dict(inputs["reading"])
+    chosen = stated["bands"] and [int(number) for number in stated["bands"]]
+    inputs["files"] = stated | {"dtype": inputs["stored"], "bands": inputs["stored_bands"], "chosen": chosen}
+    return values | {"inputs": inputs, "format": 2}

@@ -1,69 +1,106 @@
-"""What the commands share: grouped help, exit statuses, and the options that mean the same everywhere."""
+"""What the commands share: flags made from declared options, grouped help, and errors as messages and statuses."""
 
 import io
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
 from .console import log
-from .errors import MafError, UsageError
+from .errors import MafError, UsageError, explain, is_out_of_memory
+from .options import FIRST_SECTION, LAST_SECTION, Option, flag
 
 SOME_INPUTS_FAILED = 3
-BACKENDS = ("auto", "tensorrt", "onnxruntime", "openvino", "torch")
-DEVICES = ("auto", "cpu", "cuda")
-Decorator = Callable[[Any], Any]
 
 
-class Option(click.Option):
-    def __init__(self, *args: Any, section: str = "Options", **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.section = section
+class _Flag(click.Option):
+    """It collects every use, since click would keep the last of them and say nothing."""
+
+    def __init__(self, option: Option) -> None:
+        shows_default = option.default not in (None, "", ()) and option.kind is not bool
+        default = ",".join(option.default) if isinstance(option.default, tuple) else option.default
+        if option.choices:
+            kind = click.Choice(option.choices)
+        else:
+            kind = option.kind if option.kind is not Path and not option.many else str
+        super().__init__(
+            [flag(option.name)],
+            help=f"{option.help}  [default: {default}]" if shows_default else option.help,
+            metavar=option.metavar,
+            multiple=True,
+            is_flag=option.kind is bool or None,
+            type=kind,
+        )
+        self.option = option
+
+    def value_of(self, uses: tuple[Any, ...]) -> Any:
+        """Lists of files or numbers add up. Two files for one place are refused; otherwise the last counts."""
+        if self.option.many and self.option.kind is Path:
+            return uses
+        if self.option.many and self.option.kind is float:
+            return ",".join(uses)
+        if len(set(uses)) > 1:
+            if self.option.kind is Path:
+                raise UsageError(f"{self.opts[0]} takes one path, and is given {' and '.join(uses)}. Keep one.")
+            log.warning(f"{self.opts[0]} is given more than once. The last counts: {uses[-1]}.")
+        return uses[-1]
 
 
 class Command(click.Command):
-    """Prints options by section, and turns our errors into a message and an exit status."""
+    """Its function gets the declared options that the user set, so that their dataclasses hold the only defaults."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
+        sections: dict[str, list[tuple[str, str]]] = {FIRST_SECTION: []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", "Other"), []).append(record)
-        for title, records in sections.items():
+                if isinstance(parameter, _Flag):
+                    section = parameter.option.section
+                else:
+                    section = LAST_SECTION if parameter.is_eager else FIRST_SECTION
+                sections.setdefault(section, []).append(record)
+        for title in sorted(sections, key=lambda title: title == LAST_SECTION):
             with formatter.section(title):
-                formatter.write_dl(records)
+                formatter.write_dl(sections[title])
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the letters of a class or of km².
             sys.stdout.reconfigure(errors="backslashreplace")
-        handler = _Notes()
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
-        try:
+        with _notes_on_standard_error(), _errors_as_messages(ctx):
+            for parameter in self.params:
+                if isinstance(parameter, _Flag) and (uses := ctx.params.pop(parameter.option.name)):
+                    ctx.params[parameter.option.name] = parameter.value_of(uses)
             return super().invoke(ctx)
-        except UsageError as error:
-            raise click.UsageError(str(error), ctx) from error
-        except MafError as error:
-            raise click.ClickException(str(error)) from error
-        except ModuleNotFoundError as error:
-            raise click.ClickException(
-                f"This needs {error.name}, which is not installed. Install maf-tiles with its dependencies."
-            ) from error
-        except BrokenPipeError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again at exit.
-            raise click.ClickException("Standard output was closed before the job ended.") from error
-        except OSError as error:
-            raise click.ClickException(f"{error.filename or 'A file'}: {error.strerror or error}.") from error
-        except KeyboardInterrupt as error:
-            resumable = any(parameter.name == "resume" for parameter in self.params)
-            raise click.ClickException("Stopped." + " Go on with --resume." * resumable) from error
-        except MemoryError as error:
-            raise click.ClickException("Out of memory. Try a smaller --batch-size or fewer --threads.") from error
-        finally:
-            log.removeHandler(handler)
+
+
+@contextmanager
+def _errors_as_messages(ctx: click.Context) -> Iterator[None]:
+    resume = " Go on with --resume." if any(parameter.name == "resume" for parameter in ctx.command.params) else ""
+    try:
+        yield
+    except UsageError as error:
+        raise click.UsageError(str(error), ctx) from error
+    except MafError as error:
+        raise click.ClickException(str(error)) from error
+    except ModuleNotFoundError as error:
+        raise click.ClickException(
+            f"This needs {error.name}, which is not installed. Install maf-tiles with its dependencies."
+        ) from error
+    except BrokenPipeError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again at exit.
+        raise click.ClickException("Standard output was closed before the job ended.") from error
+    except OSError as error:
+        raise click.ClickException(explain(error)) from error
+    except KeyboardInterrupt as error:
+        raise click.ClickException(f"Stopped.{resume}") from error
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise click.ClickException("Out of memory. Try fewer --threads, or a smaller batch or model.") from error
+        raise
 
 
 class _Notes(logging.Handler):
@@ -72,41 +109,26 @@ class _Notes(logging.Handler):
         print(warning + record.getMessage(), file=sys.stderr)
 
 
-def command(name: str, example: str) -> Callable[[Callable[..., Any]], Command]:
-    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
-    return click.command(name, cls=Command, epilog=f"\b\nExamples:\n{example}", context_settings=settings)
+@contextmanager
+def _notes_on_standard_error() -> Iterator[None]:
+    handler, level = _Notes(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
-def option(*names: str, **settings: Any) -> Decorator:
-    return click.option(*names, cls=Option, **settings)
+def command(name: str, options: Iterable[Option], examples: str) -> Callable[[Callable[..., Any]], Command]:
+    """Make a function a command. Arguments that it declares with click's own decorators come first."""
 
+    def make(function: Callable[..., Any]) -> Command:
+        settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+        epilog = f"\b\nExamples:\n{examples}"
+        made = click.command(name, cls=Command, epilog=epilog, context_settings=settings)(function)
+        made.params += map(_Flag, options)
+        return click.version_option(package_name="maf-tiles", message=f"{name} %(version)s")(made)
 
-def section(title: str, *options: tuple[str, dict[str, Any]]) -> Decorator:
-    """Several options under one heading of `--help`."""
-
-    def add(function: Any) -> Any:
-        for name, settings in reversed(options):
-            function = option(name, section=title, **settings)(function)
-        return function
-
-    return add
-
-
-overwrite_option = option("--overwrite", is_flag=True, section="Other", help="Replace existing outputs.")
-
-reading_options = section(
-    "Imagery",
-    ("--bands", {"metavar": "LIST", "help": "Bands to use, in order, by name or number: B04,B03,B02 or 4,3,2."}),
-    ("--band-names", {"metavar": "LIST", "help": "The names of all the files' bands, in their order."}),
-    ("--scale", {"type": float, "help": "Multiply stored values by this, in place of the files' tags."}),
-    ("--offset", {"type": float, "help": "Then add this: -1000 for Sentinel-2 with its offset."}),
-    ("--nodata", {"type": float, "help": "The stored value that means no data, in place of the files' tag."}),
-    ("--pixel-size", {"type": float, "metavar": "METRES", "help": "The files' pixel size, where they do not say."}),
-    ("--alpha", {"type": click.Choice(["auto", "mask", "band"]), "help": "What a band tagged as alpha holds."}),
-    ("--skip-checks", {"is_flag": True, "help": "Go on though the data looks unlike the training data."}),
-)
-
-
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that the user set, so that the function behind the command holds the only defaults."""
-    return {name: value for name, value in options.items() if value is not None and value is not False}
+    return make

@@ -35,10 +35,15 @@ def progress(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
     yield advance
 
 
-def some(names: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+def first_few(names: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     shown = separator.join(map(str, names[:most]))
     return shown if len(names) <= most else f"{shown}{separator}and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 file" and "2,000 files"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

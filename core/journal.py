@@ -1,90 +1,99 @@
-"""Output that grows chunk by chunk, and can go on after the job is killed at any moment."""
+"""Output that grows chunk by chunk, and can go on after the job is killed at any moment.
 
-import filecmp
+The chunks go to `NAME.partial`. Beside it, a hidden record has the job's identity on its first line, and then a line
+for each chunk, with the data's length and the job's mark. A chunk counts only once its line is there.
+"""
+
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from .errors import MafError
-from .files import claim
+from .files import claim, naming
 
 
+@dataclass
 class Journal:
-    """Chunks go to `path`. Once one is there, a line with the file's length and the caller's `mark` confirms it."""
+    """`mark` is what the job gave with its last confirmed chunk, to say how far it had come; None before any."""
 
-    def __init__(self, path: Path, data: BinaryIO, lines: BinaryIO, mark: Any) -> None:
-        self.path, self.mark, self._data, self._lines = path, mark, data, lines
+    path: Path
+    mark: Any
+    _data: BinaryIO
+    _record: BinaryIO
 
     def append(self, chunk: bytes, mark: Any) -> None:
         self._data.write(chunk)
         self._data.flush()
-        self._lines.write(json.dumps([self._data.tell(), mark]).encode() + b"\n")
-        self._lines.flush()
+        _add_line(self._record, [self._data.tell(), mark])
         self.mark = mark
 
 
+@dataclass(frozen=True)
+class _Confirmed:
+    """How much of the data and of the record can be kept, and the mark at that point."""
+
+    data_bytes: int = 0
+    record_bytes: int = 0
+    mark: Any = None
+
+
 @contextmanager
-def journal(out: Path, job: dict[str, Any], resume: bool, overwrite: bool) -> Iterator[Journal]:
-    """The journal of `out`, which is removed if the block succeeds. `job` holds all that decides the output."""
-    partial, record = out.with_name(f"{out.name}.partial"), out.with_name(f".{out.name}.journal")
-    job = json.loads(json.dumps(job))
-    with claim(out):
-        length, mark, kept = 0, None, 0
+def open_journal(out: Path, identity: dict[str, Any], resume: bool, overwrite: bool) -> Iterator[Journal]:
+    """The journal of `out`, which is removed if the block succeeds. `identity` holds all that decides the output."""
+    partial, record_path = out.with_name(f"{out.name}.partial"), out.with_name(f".{out.name}.journal")
+    with claim(out), naming(partial):
+        kept = _Confirmed()
         if partial.exists() and partial.stat().st_size:
-            if resume and record.exists():
-                length, mark, kept = _confirmed(record, partial, job)
+            if resume and record_path.exists():
+                kept = _confirmed(record_path, partial, json.loads(json.dumps(identity)))
             elif not overwrite:
                 raise MafError(f"{partial} is a stopped job. Go on with --resume, or start again with --overwrite.")
-        done = False
-        with open(partial, "ab") as data, open(record, "ab") as lines:
-            for file, size in ((data, length), (lines, kept)):
-                file.truncate(size)
-                file.seek(size)
-            if not kept:
-                lines.write(json.dumps(job).encode() + b"\n")
-                lines.flush()
-            opened = Journal(partial, data, lines, mark)
+        with _cut_to(partial, kept.data_bytes) as data, _cut_to(record_path, kept.record_bytes) as record:
+            journal, finished = Journal(partial, kept.mark, data, record), False
             try:
-                yield opened
-                done = True
-            except OSError as error:
-                error.filename = error.filename or partial
-                for file in (data, lines):  # On a full disk, closing fails too, and would hide this error.
-                    with suppress(OSError):
-                        file.close()
-                raise
+                if not kept.record_bytes:
+                    _add_line(record, identity)
+                yield journal
+                finished = True
             finally:
-                if done or opened.mark is None:
+                if finished or journal.mark is None:
                     partial.unlink(missing_ok=True)
-                    record.unlink()
+                    record_path.unlink()
 
 
-def _confirmed(record: Path, partial: Path, job: dict[str, Any]) -> tuple[int, Any, int]:
-    """The length of the data and the mark at the last confirmed chunk, and the length of the record up to it."""
-    length, mark, kept, size = 0, None, 0, partial.stat().st_size
-    with open(record, "rb") as lines, suppress(ValueError, TypeError, AttributeError):
+@contextmanager
+def _cut_to(path: Path, size: int) -> Iterator[BinaryIO]:
+    file = open(path, "ab")  # noqa: SIM115
+    try:
+        file.truncate(size)
+        file.seek(size)
+        yield file
+    finally:
+        with suppress(OSError):  # On a full disk, closing fails too, and would hide the first error.
+            file.close()
+
+
+def _add_line(record: BinaryIO, value: object) -> None:
+    record.write(json.dumps(value).encode() + b"\n")
+    record.flush()
+
+
+def _confirmed(record: Path, partial: Path, identity: dict[str, Any]) -> _Confirmed:
+    kept, size = _Confirmed(), partial.stat().st_size
+    with open(record, "rb") as lines, suppress(ValueError, TypeError, AttributeError):  # A line that was cut short.
         began = json.loads(first := lines.readline())
-        if changed := [name.replace("_", "-") for name in job if began.get(name) != job[name]]:
+        if changed := [name.replace("_", "-") for name in identity if began.get(name) != identity[name]]:
             raise MafError(
                 f"The {', '.join(changed)} changed since {partial} was begun. "
                 "Resume with what it had, or start again with --overwrite."
             )
-        kept = len(first)
+        kept = _Confirmed(0, len(first))
         for line in lines:
-            end, reached = json.loads(line)
-            if not line.endswith(b"\n") or end > size:
+            data_bytes, mark = json.loads(line)
+            if not line.endswith(b"\n") or data_bytes > size:
                 break
-            length, mark, kept = end, reached, kept + len(line)
-    return length, mark, kept
-
-
-def publish(finished: Path, out: Path, overwrite: bool) -> None:
-    """Give a finished file its name. A resumed job may find that it had got that far, with the very same content."""
-    if out.exists() and not overwrite and not filecmp.cmp(finished, out, shallow=False):
-        raise MafError(f"{out} exists, with other results: the model, inputs or settings differ. Pass --overwrite.")
-    with open(finished, "rb+") as file:
-        os.fsync(file.fileno())
-    os.replace(finished, out)
+            kept = _Confirmed(data_bytes, kept.record_bytes + len(line), mark)
+    return kept

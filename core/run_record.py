@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import msgspec
+
 from .errors import MafError
 
 WEIGHTS, CARD, SETTINGS, STATE = "model.safetensors", "card.json", "settings.json", "resume.safetensors"
@@ -19,12 +21,17 @@ _FORMAT_1_TILE = re.compile(r"\d{5,}-\d+-\d+\.tif")
 
 @dataclass(frozen=True)
 class RunRecord:
-    """`files` are relative to the run folder. Whatever else is in it belongs to the user."""
+    """`files` are relative to the run folder. Whatever else is in it belongs to the user.
+
+    `teaching` is a digest of the teacher and the unlabelled images, and `locations` the key of the run's `Locations`.
+    """
 
     options: dict[str, Any]
     classes: tuple[str, ...]
     data: str
-    files: tuple[str, ...]
+    files: tuple[str, ...] = ()
+    teaching: str | None = None
+    locations: str | None = None
 
 
 def read_record(folder: Path) -> RunRecord | None:
@@ -33,12 +40,11 @@ def read_record(folder: Path) -> RunRecord | None:
     if not path.exists():
         return None
     try:
-        stored = json.loads(path.read_bytes())
-        record = RunRecord(dict(stored["options"]), tuple(stored["classes"]), str(stored["data"]), ())
-        files = tuple(stored["files"]) if "files" in stored else _format_1_files(folder, record)
+        record = msgspec.convert(json.loads(path.read_bytes()), RunRecord)
+        files = record.files or _format_1_files(folder, record)
         if any(name.is_absolute() or ".." in name.parts for name in map(PurePosixPath, files)):
             raise ValueError("a file outside the run")
-    except (ValueError, KeyError, TypeError) as error:
+    except ValueError as error:
         raise MafError(f"{path} is damaged, or is not maf-train's. Choose another --out.") from error
     return replace(record, files=files)
 

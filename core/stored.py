@@ -8,6 +8,7 @@ import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from .card import CARD_KEY, Card
 from .errors import MafError
@@ -19,11 +20,16 @@ _METADATA_FIELD = 14  # ModelProto.metadata_props
 
 @dataclass(frozen=True)
 class StoredModel:
-    """`kind` is "run", "onnx" or "engine". For a run, `path` is its checkpoint."""
+    """For a run, `path` is its checkpoint."""
 
-    kind: str
+    kind: Literal["run", "onnx", "engine"]
     path: Path
     card: Card
+
+    @property
+    def files(self) -> list[Path]:
+        """What is read to run it, which no output may replace."""
+        return [self.path, engine_card_path(self.path)] if self.kind == "engine" else [self.path]
 
 
 def engine_card_path(engine: Path) -> Path:

@@ -1,57 +1,55 @@
 """The `maf-export` command."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from ..core import command as shared
-from ..core.card import Card
+from ..core.command import command
 from ..core.errors import UsageError
+from .options import ExportOptions
+
+if TYPE_CHECKING:
+    from ..core.card import Card
 
 
-@shared.command(
+@command(
     "maf-export",
+    ExportOptions.declared().values(),
     "  maf-export run --to onnx --out model.onnx\n"
     "  maf-export run --to tensorrt --precision fp16 --out model.engine\n"
     "  maf-export --check model.onnx",
 )
 @click.argument("sources", nargs=-1, required=True, metavar="RUN|MODEL")
-@shared.section(
-    "Options",
-    ("--out", {"metavar": "FILE", "help": "The .onnx or .engine file to write."}),
-    ("--to", {"type": click.Choice(["onnx", "tensorrt"]), "help": "[default: by the name of --out]"}),
-    ("--precision", {"type": click.Choice(["fp32", "fp16", "int8"]), "help": "int8 is the fastest.  [default: fp32]"}),
-    ("--data", {"metavar": "DIR", "help": "Images to check and calibrate with.  [default: the run's own]"}),
-    ("--check", {"is_flag": True, "help": "Check an exported model on this machine; name its run too if it is here."}),
-)
-@shared.reading_options
-@shared.section(
-    "Other", ("--max-batch", {"type": int, "help": "An engine's largest batch.  [default: by the input size]"})
-)
-@shared.overwrite_option
-def command(sources: tuple[str, ...], check: bool, **options: Any) -> None:
+@click.option("--check", is_flag=True, help="Check an exported model on this machine; name its run too if it is here.")
+def export_command(sources: tuple[str, ...], check: bool, **given: object) -> None:
     """Export a run folder or an FP32 ONNX file, and prove that the result gives the same answers."""
-    options = shared.given(options)
+    options = ExportOptions().updated(given)
     if check:
-        _check([*sources, *([options.pop("out")] if "out" in options else [])], options)
+        _check([*map(Path, sources), *filter(None, [options.out])], options)
         return
-    if len(sources) != 1 or "out" not in options:
+    if len(sources) != 1 or options.out is None:
         raise UsageError("Give one run or model, and the file to write with --out.")
-    from .exporting import export
+    from .exporting import export_model
 
-    _report(export(sources[0], **options), Path(options["out"]))
+    _report(export_model(Path(sources[0]), options.out, options), options.out)
 
 
-def _check(paths: list[str], options: dict[str, Any]) -> None:
-    from .parity import check
+def _check(paths: list[Path], options: ExportOptions) -> None:
+    from ..runtime.shipped import find_model
+    from .parity import check_model
 
+    options.refuse(["max_batch"], "is for building an engine, and --check builds none.")
     if len(paths) > 2:
         raise UsageError("--check takes one model, and optionally its run.")
-    reading = {
-        name: value for name, value in options.items() if name not in ("to", "precision", "max_batch", "overwrite")
-    }
-    _print_parity(check(*sorted(paths, key=lambda path: Path(path).is_dir()), **reading))
+    path, *run = sorted(paths, key=Path.is_dir)
+    model = find_model(path)
+    to, precision = "tensorrt" if model.kind == "engine" else "onnx", model.card.precision
+    if options.to not in (None, to) or options.precision not in (None, precision):
+        raise UsageError(
+            f"{path} is for {to} in {precision}, and --check converts nothing. Leave out --to and --precision."
+        )
+    _print_parity(check_model(model, run[0] if run else None, options.checks))
 
 
 def _print_parity(differences: dict[str, float]) -> None:
@@ -59,7 +57,7 @@ def _print_parity(differences: dict[str, float]) -> None:
         print(f"Parity passed: {backend}, within {difference:.1e}.")
 
 
-def _report(card: Card, out: Path) -> None:
+def _report(card: "Card", out: Path) -> None:
     _print_parity(card.checks.get("parity", {}))
     if gate := card.checks.get("gate"):
         rows = [

@@ -5,20 +5,20 @@ import tempfile
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from ..core.card import Card
 from ..core.chunks import in_threads
-from ..core.machine import usable_cores
 from ..core.stored import StoredModel
-from ..serve.backends import open_backend
-from ..serve.backends.contract import INPUT, Backend, Serving, Statement
-from ..serve.backends.with_onnxruntime import session
-from ..serve.metrics import Z_95, wilson
-from .samples import Sample
+from ..core.tasks import Task
+from ..core.tasks.scores import Z_95, wilson
+from ..runtime.backends import open_backend
+from ..runtime.backends.contract import INPUT, Backend, RuntimeInfo
+from ..runtime.backends.with_onnxruntime import session
+from ..runtime.options import RuntimeOptions
 
 MOST_POINTS_LOST = 0.3
 
@@ -48,50 +48,57 @@ class Verdict:
         return text if self.conclusive else f"{text} The sample is too small to tell for certain."
 
 
-def judge(probabilities: np.ndarray, fp32: np.ndarray, sample: Sample) -> Verdict:
-    ours, theirs, count = probabilities.argmax(axis=1), fp32.argmax(axis=1), len(fp32)
-    truth = theirs if sample.labels is None else sample.labels
-    worse, better = int(((theirs == truth) & (ours != truth)).sum()), int(((theirs != truth) & (ours == truth)).sum())
-    if sample.labels is None:
-        low, high = wilson(worse, count)
-    else:  # Agresti and Min's interval for paired proportions.
-        middle = (worse - better) / (count + 2)
-        half = Z_95 * math.sqrt(((worse + better + 1) / (count + 2) - middle**2) / (count + 2))
-        low, high = middle - half, middle + half
+def judge(task: Task, probabilities: np.ndarray, fp32: np.ndarray, targets: np.ndarray | None) -> Verdict:
+    """Without `targets`, the answers of FP32 count as the right ones."""
+    answers, fp32_answers = task.decode(probabilities).answers, task.decode(fp32).answers
+    truth = fp32_answers if targets is None else targets
+    is_right, was_right = task.is_right(answers, truth), task.is_right(fp32_answers, truth)
+    count, worse, better = len(is_right), int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
+    low, high = wilson(worse, count) if targets is None else _paired_interval(worse, better, count)
     lost = round(100 * (worse - better) / count, 6)
-    accuracies = [None if sample.labels is None else float((labels == truth).mean()) for labels in (ours, theirs)]
     return Verdict(
-        count,
-        float((ours == theirs).mean()),
-        accuracies[0],
-        accuracies[1],
-        lost,
-        (round(100 * low, 3), round(100 * high, 3)),
+        images=count,
+        agreement=float(task.is_right(answers, fp32_answers).mean()),
+        accuracy=None if targets is None else float(is_right.mean()),
+        fp32_accuracy=None if targets is None else float(was_right.mean()),
+        lost=lost,
+        interval=(round(100 * low, 3), round(100 * high, 3)),
         passed=lost <= MOST_POINTS_LOST,
         conclusive=not 100 * low <= MOST_POINTS_LOST < 100 * high,
     )
 
 
-def on_cpu(model: onnx.ModelProto, card: Card) -> Backend:
+def _paired_interval(worse: int, better: int, count: int) -> tuple[float, float]:
+    """Agresti and Min's, for the difference of paired proportions."""
+    middle = (worse - better) / (count + 2)
+    half = Z_95 * math.sqrt(((worse + better + 1) / (count + 2) - middle**2) / (count + 2))
+    return middle - half, middle + half
+
+
+def on_cpu(model: onnx.ModelProto, card: Card, threads: int) -> Backend:
     """The backend that would serve this graph on a CPU."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         path.write_bytes(model.SerializeToString())
-        return open_backend(StoredModel("onnx", path, card), Serving(device="cpu"))
+        return open_backend(StoredModel("onnx", path, card), RuntimeOptions(device="cpu", threads=threads))
 
 
-def run(backend: Backend, pixels: np.ndarray) -> tuple[np.ndarray, float]:
-    """The probabilities, and the images a second on all the backend's slots."""
+def simulated(model: onnx.ModelProto, card: Card, threads: int) -> Backend:
+    """Each operator as ONNX defines it, with nothing fused or simplified."""
+    running = session(model.SerializeToString(), 1, optimise=False)
+    info = RuntimeInfo("onnxruntime, unoptimised,", "cpu", card.precision.upper())
+    return Backend(info, 2, [lambda pixels: running.run(None, {INPUT: pixels})[0]] * threads)
+
+
+class Timed(NamedTuple):
+    probabilities: np.ndarray
+    images_a_second: float
+
+
+def run(backend: Backend, pixels: np.ndarray) -> Timed:
+    """On all the backend's slots at once."""
     backend.run(pixels[:1])
     began, step = time.perf_counter(), 4 * backend.batch
-    parts = in_threads(
-        lambda start: backend.run(pixels[start : start + step]), range(0, len(pixels), step), backend.slots
-    )
-    return np.concatenate(list(parts)), len(pixels) / (time.perf_counter() - began)
-
-
-def simulated(model: onnx.ModelProto, card: Card) -> Backend:
-    """Each operator as ONNX defines it, with nothing fused or simplified."""
-    running, cores = session(model.SerializeToString(), 1, optimise=False), usable_cores()
-    statement = Statement("onnxruntime, unoptimised,", "cpu", card.precision.upper())
-    return Backend(statement, 2, [lambda pixels: running.run(None, {INPUT: pixels})[0]] * cores)
+    batches = (pixels[start : start + step] for start in range(0, len(pixels), step))
+    probabilities = np.concatenate(list(in_threads(backend.run, batches, backend.slots)))
+    return Timed(probabilities, len(pixels) / (time.perf_counter() - began))

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 
+import msgspec
 import onnx
 from onnx import helper
 
-from ..core.records import build
 from .graphs import Writer, metadata, rebuilt
 
 SITES_KEY = "maf.sites"
@@ -61,7 +61,7 @@ def exact(op: Writer, site: Site) -> str:
 
 
 def sites_of(model: onnx.ModelProto) -> list[Site]:
-    return [build(Site, entry) for entry in json.loads(metadata(model).get(SITES_KEY, "[]"))]
+    return msgspec.json.decode(metadata(model).get(SITES_KEY, "[]"), type=list[Site])
 
 
 def record_sites(model: onnx.ModelProto, sites: list[Site]) -> None:

@@ -4,123 +4,147 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.console import log
 from ..core.errors import MafError, UsageError
 from ..core.files import PathLike
-from ..core.reading import Reading
 from ..core.stored import StoredModel, open_model
-from ..imagery.pixels import Reader
-from ..serve import probes
-from ..serve.backends import candidates, open_backend
-from ..serve.backends.contract import INPUT, Serving, Unavailable
-from ..serve.classifier import find_model
-from . import samples
+from ..runtime import probes
+from ..runtime.backends import candidates, open_backend
+from ..runtime.backends.contract import INPUT, Unavailable
+from ..runtime.options import RuntimeOptions
+from ..runtime.shipped import find_model
+from .options import CheckOptions
+from .samples import SampleImages
 
 IMAGES = 16
 _BATCHES = (1, 2, 5)
 
 
+class Reference(NamedTuple):
+    """Images as the model takes them, and the probabilities that it should give."""
+
+    pixels: np.ndarray
+    probabilities: np.ndarray
+
+
 def check(
-    model: PathLike, run: PathLike | None = None, data: PathLike | None = None, **reading: Any
+    model: PathLike, run: PathLike | None = None, data: PathLike | None = None, **options: object
 ) -> dict[str, float]:
     """Repeat an export's parity on this machine, and return the largest difference on each backend.
 
     With `run`, the reference is PyTorch on real images. Without it, torch is not needed: the answers stored in the
     card are the reference, and on `data` the backends must agree with each other.
     """
-    stored, source = find_model(model), open_model(Path(run)) if run else None
-    if stored.kind == "run" or (source and source.kind != "run"):
+    return check_model(find_model(model), Path(run) if run else None, CheckOptions().updated(options | {"data": data}))
+
+
+def check_model(model: StoredModel, run_folder: Path | None, options: CheckOptions) -> dict[str, float]:
+    run = open_model(run_folder) if run_folder else None
+    if model.kind == "run" or (run and run.kind != "run"):
         raise UsageError("--check takes an exported model, and optionally its run: maf-export --check model.onnx run")
-    if source and (source.card.classes, source.card.inputs.shape) != (stored.card.classes, stored.card.inputs.shape):
-        raise MafError(f"{stored.path} has other classes or inputs than {run}. Give the run that it came from.")
-    reader = Reader(stored.card.inputs, Reading(**reading))
-    real = samples.parity_pixels(source or stored, Path(data) if data else None, reader, IMAGES)
-    if source and stored.card.precision == "fp32":
-        return against_run(stored, source, real, with_tensorrt=True)[0]
-    pixels, expected = stored_answers(stored)
-    if real is not None:
-        first = open_backend(source or stored, replace(next(_servings(source or stored, True)), batch_size=1))
-        pixels, expected = np.concatenate([pixels, real]), np.concatenate([expected, first.run(real)])
-    return compare(stored, pixels, expected, with_tensorrt=True)
+    if run and (run.card.classes, run.card.inputs.shape) != (model.card.classes, model.card.inputs.shape):
+        raise MafError(f"{model.path} has other classes or inputs than {run_folder}. Give the run that it came from.")
+    options.refuse_unread_imagery()
+    real = SampleImages(run or model, options).for_parity(IMAGES)
+    if run and model.card.precision == "fp32":
+        differences, _ = against_run(model, run, real, options.cores, with_tensorrt=True)
+        return differences
+    return against_card(model, real, options.cores, run, with_tensorrt=True)
 
 
-def stored_answers(model: StoredModel) -> tuple[np.ndarray, np.ndarray]:
+def against_card(
+    model: StoredModel,
+    real: np.ndarray | None,
+    threads: int,
+    run: StoredModel | None = None,
+    with_tensorrt: bool = False,
+) -> dict[str, float]:
+    """Hold a model to the answers in its card. On `real` images, the reference is its run, or its first backend."""
     pixels, expected = probes.probes(model.card.inputs), np.array(model.card.checks.get("probes", ()))
     if expected.shape != (len(pixels), len(model.card.classes)):
         raise MafError(f"The card of {model.path} holds no answers to check. Export it again.")
-    return pixels, expected
+    if real is not None:
+        source = run or model
+        way = RuntimeOptions(device="auto" if source.kind == "engine" else "cpu", threads=threads, batch_size=1)
+        answers = open_backend(source, way).run(real)
+        pixels, expected = np.concatenate([pixels, real]), np.concatenate([expected, answers])
+    return compare(model, Reference(pixels, expected), threads, with_tensorrt)
 
 
 def against_run(
-    model: StoredModel, run: StoredModel, real: np.ndarray | None, with_tensorrt: bool = False
+    model: StoredModel, run: StoredModel, real: np.ndarray | None, threads: int, with_tensorrt: bool = False
 ) -> tuple[dict[str, float], np.ndarray]:
     """Hold an FP32 model and the torch backend to the plain formula. Also returns its answers to the probes."""
     from ..models import weights
-    from .tracing import reference
+    from ..models.host import torch_threads
+    from .tracing import by_plain_formula
 
     if real is None:
         raise MafError(f"{run.path.parent} has lost its sample images, which parity needs. Give some with --data.")
-    network = weights.load(run)
     pixels = np.concatenate([probes.probes(run.card.inputs), real])
-    expected = reference(network, pixels)
+    with torch_threads(threads):
+        network = weights.load(run)
+        reference = Reference(pixels, by_plain_formula(network, pixels))
 
     def locate(worst: int) -> str:
         outputs: dict[str, np.ndarray] = {}
-        reference(network, pixels[worst : worst + 1], outputs)
+        by_plain_formula(network, pixels[worst : worst + 1], outputs)
         return _first_divergence(model.path, pixels[worst : worst + 1], outputs) if model.kind == "onnx" else ""
 
-    differences = compare(model, pixels, expected, with_tensorrt, locate)
-    return differences | compare(run, pixels, expected), expected[: probes.COUNT]
+    differences = compare(model, reference, threads, with_tensorrt, locate)
+    return differences | compare(run, reference, threads), reference.probabilities[: probes.COUNT]
 
 
 def compare(
     model: StoredModel,
-    pixels: np.ndarray,
-    expected: np.ndarray,
+    reference: Reference,
+    threads: int,
     with_tensorrt: bool = False,
     locate: Callable[[int], str] = lambda _: "",
 ) -> dict[str, float]:
-    """The difference from `expected` on each backend. Raises at the first that is too large."""
+    """The difference from the reference on each backend. Raises at the first that is too large."""
+    pixels, expected = reference
     differences: dict[str, float] = {}
-    for serving in _servings(model, with_tensorrt):
+    for way in _ways_to_run(model, threads, with_tensorrt):
         try:
             # An engine is slow to build, and a run has no graph whose batch could have been fixed: they load once.
-            once = open_backend(model, serving) if serving.backend in ("tensorrt", "torch") else None
-            backends = [once or open_backend(model, replace(serving, batch_size=batch), 1) for batch in _BATCHES]
+            once = open_backend(model, way) if way.backend in ("tensorrt", "torch") else None
+            backends = [once or open_backend(model, replace(way, batch_size=batch), 1) for batch in _BATCHES]
         except Unavailable as error:
             if model.kind == "engine":
                 raise
-            log.info(f"Not checked on {serving.backend} with {serving.device}. {error}")
+            log.info(f"Not checked on {way.backend} with {way.device}. {error}")
             continue
         for batch, backend in zip(_BATCHES, backends, strict=True):
             got = np.concatenate([backend.run(pixels[start : start + batch]) for start in range(0, len(pixels), batch)])
             apart, allowed = probes.difference(got, expected, model.card.precision)
             if not apart <= allowed:
+                worst = int(np.argsort(np.abs(got - expected).max(axis=1))[-1])
                 raise MafError(
-                    f"Parity failed with {backend.statement}, at batch {batch}: probabilities differ by {apart:.2g}, "
-                    f"and {allowed:g} is allowed. {locate(int(np.abs(got - expected).max(axis=1).argmax()))}".strip()
+                    f"Parity failed with {backend.info}, at batch {batch}: probabilities differ by {apart:.2g}, "
+                    f"and {allowed:g} is allowed. {locate(worst)}".strip()
                 )
-            differences[str(backend.statement)] = max(apart, differences.get(str(backend.statement), 0))
+            differences[str(backend.info)] = max(apart, differences.get(str(backend.info), 0))
     if not differences:
         raise MafError(f"No installed backend can run {model.path}. Install openvino or onnxruntime.")
     return differences
 
 
-def _servings(model: StoredModel, with_tensorrt: bool) -> Iterator[Serving]:
+def _ways_to_run(model: StoredModel, threads: int, with_tensorrt: bool) -> Iterator[RuntimeOptions]:
     precision = "fp32" if model.kind == "run" else None
-    for backend, device in candidates(model, Serving()):
+    for backend, device in candidates(model, RuntimeOptions()):
         if backend != "tensorrt" or with_tensorrt or model.kind == "engine":
-            yield Serving(backend, device, precision=precision)
+            yield RuntimeOptions(backend, device, threads, precision=precision)
 
 
 def _first_divergence(path: Path, pixels: np.ndarray, expected: dict[str, np.ndarray]) -> str:
     import onnx
 
-    from ..serve.backends.with_onnxruntime import session
+    from ..runtime.backends.with_onnxruntime import session
     from .graphs import exposing
     from .lowering import sites_of
 

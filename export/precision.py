@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 
 from ..core.card import Card
-from ..core.console import log, progress, some
+from ..core.console import first_few, log, progress
 from ..core.errors import MafError
-from . import fitting, gate, quantising
+from ..core.tasks import task_of
+from . import approximation, gate, quantising
 from .half import to_half
 from .lowering import lower, sites_of
 from .samples import Sample
@@ -20,11 +21,11 @@ _MOST_GROUPS = 16
 _SENSITIVITY_MACS = 15 * 10**10
 
 
-def as_fp16(model: onnx.ModelProto, card: Card, sample: Sample) -> tuple[onnx.ModelProto, Card]:
-    fp32 = gate.run(gate.on_cpu(model, card), sample.pixels)[0]
-    emulation = gate.simulated(to_half(model, emulate=True), card)
+def as_fp16(model: onnx.ModelProto, card: Card, sample: Sample, threads: int) -> tuple[onnx.ModelProto, Card]:
+    fp32 = gate.run(gate.on_cpu(model, card, threads), sample.pixels).probabilities
+    emulation = gate.simulated(to_half(model, emulate=True), card, threads)
     try:
-        verdict = gate.judge(gate.run(emulation, sample.pixels)[0], fp32, sample)
+        verdict = gate.judge(task_of(card), gate.run(emulation, sample.pixels).probabilities, fp32, sample.targets)
     except MafError as error:
         raise MafError(
             "FP16 failed the gate: values overflow in this network. Export with --precision fp32."
@@ -35,26 +36,25 @@ def as_fp16(model: onnx.ModelProto, card: Card, sample: Sample) -> tuple[onnx.Mo
 
 
 def as_int8(
-    model: onnx.ModelProto, card: Card, target: str, calibration: Sample, sample: Sample
+    model: onnx.ModelProto, card: Card, target: str, calibration: Sample, sample: Sample, threads: int
 ) -> tuple[onnx.ModelProto, Card]:
     """Try everything at once; while the gate fails, return more of the most sensitive parts to float."""
-    profile, exact_backend = quantising.PROFILES[target], gate.on_cpu(model, card)
+    profile, exact_backend = quantising.PROFILES[target], gate.on_cpu(model, card, threads)
     layers = [node.output[0] for node in quantising.layers_of(model)]
     if not layers:
         raise MafError(f"{card.architecture.model} has no layer that gains from INT8. Export with --precision fp32.")
     log.info(f"Calibrating on {len(calibration.pixels):,} images.")
-    expected = gate.run(exact_backend, calibration.pixels)[0]
+    expected = gate.run(exact_backend, calibration.pixels).probabilities
     _check_calibration(calibration, expected, card)
     sites = sites_of(model) if target == "cpu" else []  # A GPU runs the exact form in one kernel, at no more cost.
     tensors = list(quantising.tensors_of(model, layers, profile).values())
-    seen = quantising.observe(
-        model, tensors + [name for site in sites for name in (site.input, site.output)], calibration.pixels
-    )
+    site_ends = [name for site in sites for name in (site.input, site.output)]
+    seen = quantising.observe(model, tensors + site_ends, calibration.pixels, threads)
     grids = {name: quantising.grid_for(seen[name], profile) for name in tensors}
     forms = {
         site.output: (site, form)
         for site in sites
-        if (form := fitting.cheaper(site, seen[site.input], seen[site.output]))
+        if (form := approximation.cheaper(site, seen[site.input], seen[site.output]))
     }
 
     def graph(parts: Collection[str]) -> onnx.ModelProto:
@@ -64,7 +64,7 @@ def as_int8(
 
     # A TensorRT graph has 8-bit weights, which a CPU's integer kernels may saturate on: it is run in float.
     def backend(parts: Collection[str]) -> gate.Backend:
-        return gate.on_cpu(graph(parts), card) if target == "cpu" else gate.simulated(graph(parts), card)
+        return (gate.on_cpu if target == "cpu" else gate.simulated)(graph(parts), card, threads)
 
     fp32, fp32_rate = gate.run(exact_backend, sample.pixels)
     everything = [node.output[0] for node in model.graph.node if node.output[0] in forms or node.output[0] in layers]
@@ -72,7 +72,7 @@ def as_int8(
     shares = iter(_SHARES_RETURNED)
     while True:
         probabilities, rate = gate.run(running := backend(parts), sample.pixels)
-        if (verdict := gate.judge(probabilities, fp32, sample)).passed:
+        if (verdict := gate.judge(task_of(card), probabilities, fp32, sample.targets)).passed:
             break
         if (share := next(shares, None)) is None:
             raise MafError(f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32.")
@@ -92,7 +92,7 @@ def as_int8(
     record = verdict.record() | {"calibration_images": len(calibration.pixels)}
     if target == "cpu":
         record |= {
-            "runtime": running.statement.runtime,
+            "runtime": running.info.runtime,
             "images_a_second": round(rate, 1),
             "fp32_images_a_second": round(fp32_rate, 1),
         }
@@ -103,18 +103,19 @@ def as_int8(
 
 def _check_calibration(calibration: Sample, probabilities: np.ndarray, card: Card) -> None:
     """Ranges taken from blank images would pass a gate of blank images, and fail on everything else."""
-    usual = np.array([band.quantiles[3] - band.quantiles[1] for band in card.inputs.bands])
+    usual = np.array([band.high - band.low for band in card.inputs.bands])
     if np.mean(calibration.pixels[:, ::4, ::4].std(axis=(0, 1, 2)) < usual / 40) > 0.5:
         raise MafError(
             "INT8 failed the gate: the calibration images are nearly blank. Give --data like the training data."
         )
-    present = probabilities.argmax(axis=1) if calibration.labels is None else calibration.labels
-    if lacking := [name for place, name in enumerate(card.classes) if place not in present]:
-        if calibration.labels is not None:
+    task = task_of(card)
+    counts = task.counts(task.decode(probabilities).answers if calibration.targets is None else calibration.targets)
+    if lacking := [name for name, count in zip(card.classes, counts, strict=True) if not count]:
+        if calibration.targets is not None:
             raise MafError(
-                f"INT8 is calibrated on every class, and the data has no {some(lacking)}. Give --data with all."
+                f"INT8 is calibrated on every class, and the data has no {first_few(lacking)}. Give --data with all."
             )
-        log.warning(f"No calibration image looks like {some(lacking)}, so INT8 is not checked for that.")
+        log.warning(f"No calibration image looks like {first_few(lacking)}, so INT8 is not checked for that.")
 
 
 def _by_sensitivity(
@@ -129,7 +130,7 @@ def _by_sensitivity(
     count, harm = max(32, _SENSITIVITY_MACS // max(card.macs, 1)), []
     with progress("Finding the sensitive layers", len(groups)) as advance:
         for group in groups:
-            got = gate.run(backend(group), pixels[:count])[0]
+            got = gate.run(backend(group), pixels[:count]).probabilities
             harm.append(np.square(np.log(got + 1e-4) - np.log(expected[:count] + 1e-4)).mean())
             advance(1)
     return [groups[place] for place in np.argsort(harm)[::-1]]

@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ..core.machine import usable_cores
-from ..serve.backends.contract import INPUT
-from ..serve.backends.with_onnxruntime import session
+from ..runtime.backends.contract import INPUT
+from ..runtime.backends.with_onnxruntime import session
 from .graphs import Writer, exposing, rebuilt
 from .lowering import in_site
 
@@ -58,10 +57,10 @@ def tensors_of(model: onnx.ModelProto, layers: Collection[str], profile: Profile
     return tensors
 
 
-def observe(model: onnx.ModelProto, tensors: Iterable[str], pixels: np.ndarray) -> dict[str, np.ndarray]:
+def observe(model: onnx.ModelProto, tensors: Iterable[str], pixels: np.ndarray, threads: int) -> dict[str, np.ndarray]:
     """A sample of each tensor's values over these images. Tensors of one shape are sampled at the same places."""
     names = list(dict.fromkeys(tensors))
-    running = session(exposing(model, names), usable_cores())
+    running = session(exposing(model, names), threads)
     samples: list[list[np.ndarray]] = [[] for _ in names]
     for number, image in enumerate(pixels):
         places = np.random.default_rng(number).random(max(_VALUES_A_TENSOR // len(pixels), 64))

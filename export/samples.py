@@ -3,21 +3,26 @@
 import os
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..core.card import Card
 from ..core.chunks import chunked, in_threads
-from ..core.console import log, some
+from ..core.console import first_few
 from ..core.errors import MafError
-from ..core.machine import usable_cores
 from ..core.run_record import SAMPLES, read_record
 from ..core.stored import StoredModel
-from ..imagery.find import find_images
-from ..imagery.labels import Example, across_classes, read_labels, run_examples
-from ..imagery.pixels import Reader
+from ..core.tasks import task_of
+from ..datasets.examples import Example, across_classes, in_split, warn_of_unusable
+from ..datasets.labels import read_labels
+from ..datasets.run_split import run_examples
+from ..imagery.find import PassedOver, find_images
+from ..imagery.formats import SIDECAR_SUFFIXES
+from ..imagery.options import ImageryOptions
+from ..imagery.preprocessing import Preprocessor
+from .options import CheckOptions
 
 _CALIBRATION_IMAGES = 256
 _MOST_BYTES = 1 << 30
@@ -26,76 +31,100 @@ _GATE_MACS, _GATE_IMAGES = 8 * 10**12, (1000, 6000)
 
 @dataclass(frozen=True)
 class Sample:
-    """`labels` are positions in the card's classes, or None for unlabelled images."""
+    """`targets` are the task's, or None for unlabelled images."""
 
     pixels: np.ndarray
-    labels: np.ndarray | None
+    targets: np.ndarray | None
 
 
-def examples_for(model: StoredModel, data: Path | None) -> list[Example]:
-    """Those of `data`, or else what is left of a run's own. Loose images have an empty label."""
-    if data is None:
-        examples = [example for example in run_examples(model) if os.path.isfile(example.path)]
-    elif data.is_dir() and not any(os.path.dirname(path) != str(data) for path in find_images([data])):
-        examples = [Example(path, "") for path in find_images([data])]
-    else:
-        examples = read_labels(data)
-    examples = [example for example in examples if example.split != "test"]
-    if data and not examples:
-        raise MafError(f"{data} has no image outside a test split. Give --data training or validation images.")
-    labels = {example.label for example in examples}
-    if labels & set(model.card.classes) and (unknown := sorted(labels - set(model.card.classes))):
-        raise MafError(f"{some(unknown)} in {data} is no class of the model. Correct the name, or remove it.")
-    return examples
+class SampleImages:
+    """Those of `options.data`, or else a run's own."""
+
+    def __init__(self, model: StoredModel, options: CheckOptions) -> None:
+        self._model, self._card, self._options = model, model.card, options
+
+    @cached_property
+    def _examples(self) -> list[Example]:
+        data, classes = self._options.data, set(self._card.classes)
+        if data is None:
+            examples = [example for example in run_examples(self._model) if os.path.isfile(example.path)]
+        else:
+            examples = _loose_images(data) or read_labels(data)
+        examples = [example for example in examples if example.split != "test"]
+        if data and not examples:
+            raise MafError(f"{data} has no image outside a test split. Give --data training or validation images.")
+        labels = {example.label for example in examples}
+        if labels & classes and (unknown := sorted(labels - classes)):
+            raise MafError(f"{first_few(unknown)} in {data} is no class of the model. Correct the name, or remove it.")
+        return examples
+
+    def for_parity(self, count: int) -> np.ndarray | None:
+        """Up to `count` real images as the model takes them. Without `data`, they are the few that a run keeps."""
+        kept = self._kept_by_run() if self._options.data is None else []
+        if kept and kept[0].suffix == ".npy":
+            return self._load(kept[:count])
+        if kept:  # Format 1 kept copies of the files.
+            return self.read([Example(str(path), "") for path in kept[:count]], ImageryOptions(skip_checks=True)).pixels
+        return self.read(across_classes(self._examples, count)).pixels if self._examples else None
+
+    def _kept_by_run(self) -> list[Path]:
+        run = self._model.path.parent
+        record = read_record(run) if self._model.kind == "run" else None
+        names = (name for name in (record.files if record else ()) if name.startswith(f"{SAMPLES}/"))
+        return sorted(run / name for name in names if (run / name).exists() and not name.endswith(SIDECAR_SUFFIXES))
+
+    def _load(self, paths: list[Path]) -> np.ndarray:
+        inputs = self._card.inputs
+        try:
+            return np.array([np.load(path) for path in paths], inputs.dtype).reshape(len(paths), *inputs.shape)
+        except (ValueError, EOFError) as error:
+            raise MafError(f"The images in {paths[0].parent} are damaged. Give others with --data.") from error
+
+    def calibration_and_gate(self, calibrate: bool) -> tuple[Sample | None, Sample]:
+        """Calibration takes from every class in turn. The gate takes others at random: from val, if there is one."""
+        examples, card = self._examples, self._card
+        if len(examples) < 2:
+            raise MafError(
+                "FP16 and INT8 are checked on real images, and there are too few. Give a folder with --data."
+            )
+        most = max(2, _MOST_BYTES // (int(np.prod(card.inputs.shape)) * np.dtype(card.inputs.dtype).itemsize))
+        held = in_split(examples, "val")
+        pool = [example for example in examples if example.split != "val"]
+        count = min(max(_CALIBRATION_IMAGES, 2 * len(card.classes)), most)
+        if not (pool and held):  # One set serves both, and the gate needs more of it.
+            count = min(count, max(len(examples) // 3, min(len(card.classes), len(examples) // 2)))
+        chosen = across_classes(pool or held, count) if calibrate else []
+        seen = {example.path for example in chosen}
+        unseen = [example for example in held or pool if example.path not in seen]
+        affordable = int(np.clip(_GATE_MACS // max(card.macs, 1), *_GATE_IMAGES))
+        unseen = random.Random(0).sample(unseen, min(len(unseen), most, affordable))
+        if not unseen:
+            raise MafError("Calibration would see every image that could check it. Give more with --data.")
+        return self.read(chosen) if chosen else None, self.read(unseen)
+
+    def read(self, examples: Sequence[Example], imagery: ImageryOptions | None = None) -> Sample:
+        inputs = self._card.inputs
+        preprocessor = Preprocessor(inputs, imagery or self._options.imagery)
+        sources = [example.source for example in examples]
+        preprocessor.check_sources(sources)
+        pixels, labels, errors = np.empty((len(sources), *inputs.shape), inputs.dtype), [], []
+        batches = in_threads(preprocessor.batch, chunked(sources, 16), self._options.cores)
+        for chunk, batch in zip(chunked(examples, 16), batches, strict=True):
+            pixels[len(labels) : len(labels) + len(batch.pixels)] = batch.pixels
+            labels += [example.label for place, example in enumerate(chunk) if place not in batch.errors]
+            errors += batch.errors.values()
+        if not labels:
+            raise errors[0]
+        warn_of_unusable(errors)
+        is_labelled = set(labels) <= set(self._card.classes)
+        return Sample(pixels[: len(labels)], task_of(self._card).targets(labels) if is_labelled else None)
 
 
-def parity_pixels(model: StoredModel, data: Path | None, reader: Reader, count: int) -> np.ndarray | None:
-    """Up to `count` real images: from `data`, or the few that a run keeps."""
-    record = read_record(model.path.parent) if data is None and model.kind == "run" else None
-    kept = [model.path.parent / name for name in (record.files if record else ()) if name.startswith(f"{SAMPLES}/")]
-    if kept := sorted(path for path in kept if path.exists() and path.suffix != ".xml"):
-        examples = [Example(str(path), "") for path in kept]
-        reader = Reader(model.card.inputs, replace(reader.reading, skip_checks=True))
-    else:
-        examples = examples_for(model, data)
-    return read(across_classes(examples, count), reader, model.card).pixels if examples else None
-
-
-def calibration_and_gate(
-    examples: Sequence[Example], reader: Reader, card: Card, calibrate: bool
-) -> tuple[Sample | None, Sample]:
-    """Calibration takes from every class in turn. The gate takes others at random: from val, if there is one."""
-    if len(examples) < 2:
-        raise MafError("FP16 and INT8 are checked on real images, and there are too few. Give a folder with --data.")
-    most = max(2, _MOST_BYTES // (int(np.prod(card.inputs.shape)) * np.dtype(card.inputs.dtype).itemsize))
-    held = [example for example in examples if example.split == "val"]
-    pool = [example for example in examples if example.split != "val"]
-    count = min(max(_CALIBRATION_IMAGES, 2 * len(card.classes)), most)
-    if not (pool and held):  # One set serves both, and the gate needs more of it.
-        count = min(count, max(len(examples) // 3, min(len(card.classes), len(examples) // 2)))
-    chosen = across_classes(pool or held, count) if calibrate else []
-    seen = {example.path for example in chosen}
-    unseen = [example for example in held or pool if example.path not in seen]
-    affordable = int(np.clip(_GATE_MACS // max(card.macs, 1), *_GATE_IMAGES))
-    unseen = random.Random(0).sample(unseen, min(len(unseen), most, affordable))
-    if not unseen:
-        raise MafError("Calibration would see every image that could check it. Give more with --data.")
-    return read(chosen, reader, card) if chosen else None, read(unseen, reader, card)
-
-
-def read(examples: Sequence[Example], reader: Reader, card: Card) -> Sample:
-    paths = [example.path for example in examples]
-    reader.check(paths)
-    pixels, kept, failures = np.empty((len(paths), *card.inputs.shape), card.inputs.dtype), [], []
-    chunks = list(chunked(examples, 16))
-    results = in_threads(lambda chunk: reader.read_all([each.path for each in chunk]), chunks, usable_cores())
-    for chunk, (images, errors) in zip(chunks, results, strict=True):
-        pixels[len(kept) : len(kept) + len(images)] = images
-        kept += [example.label for place, example in enumerate(chunk) if place not in errors]
-        failures += errors.values()
-    if not kept:
-        raise failures[0]
-    if failures:
-        log.warning(f"Left out {len(failures):,} images: {some(failures, 3, ' ')}")
-    labelled = set(kept) <= set(card.classes)
-    return Sample(pixels[: len(kept)], np.array([card.classes.index(label) for label in kept]) if labelled else None)
+def _loose_images(data: Path) -> list[Example]:
+    """The images of a folder that has none in class folders, with empty labels."""
+    passed_over = PassedOver()
+    paths = [source.path for source in find_images([data], passed_over=passed_over)] if data.is_dir() else []
+    if not paths or any(Path(path).parent != data for path in paths):
+        return []
+    passed_over.warn()
+    return [Example(path, "") for path in paths]

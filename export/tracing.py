@@ -1,6 +1,5 @@
 """A run in PyTorch: as an ONNX graph, and as the reference that the graph is held to."""
 
-import logging
 import warnings
 
 import numpy as np
@@ -12,10 +11,11 @@ from ..core.card import Card
 from ..core.errors import MafError, first_line
 from ..models.activation import MAF
 from ..models.branches import LEAKY_SLOPE, plain
+from ..models.host import errors_only
 from ..models.network import Network, with_sites
 from ..models.patching import sites
 from ..models.rewrite import fold_batch_norm
-from ..serve.backends.contract import INPUT, OUTPUT
+from ..runtime.backends.contract import INPUT, OUTPUT
 from . import lowering
 from .graphs import OPSET
 
@@ -36,9 +36,8 @@ def to_onnx(network: Network, card: Card) -> onnx.ModelProto:
     fold_batch_norm(network := with_sites(network, lambda _, site: site))
     marked = with_sites(network, _Placeholder)
     example = torch.from_numpy(np.zeros((2, *card.inputs.shape), card.inputs.dtype))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), errors_only("torch.onnx"):
             program = torch.onnx.export(
                 marked,
                 (example,),
@@ -79,6 +78,6 @@ class _Plain(nn.Module):
 
 
 @torch.no_grad()
-def reference(network: Network, pixels: np.ndarray, outputs: dict[str, np.ndarray] | None = None) -> np.ndarray:
+def by_plain_formula(network: Network, pixels: np.ndarray, outputs: dict[str, np.ndarray] | None = None) -> np.ndarray:
     """The probabilities by the plain formula. Each site's output is put in `outputs`."""
     return with_sites(network, lambda name, site: _Plain(name, site, outputs))(torch.tensor(pixels)).numpy()

@@ -1,1 +1,1 @@
-"""Files to arrays: finding, decoding, bands, nodata, resizing and scene windows."""
+"""From files to the model's input: sources give bytes, products give named bands, and preprocessing gives pixels."""

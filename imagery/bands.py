@@ -1,140 +1,158 @@
-"""Which of a file's bands feed the model, in which order, and how their values are rescaled."""
+"""Which of a product's bands feed the model, in which order, and how their values are rescaled."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-
-from ..core.card import Inputs
-from ..core.console import some
+from ..core.card import Band, Inputs, TrainingFiles
+from ..core.console import counted, first_few
 from ..core.errors import MismatchError
-from ..core.reading import Reading
-from .picture import RGB, Layout
-
-_NUMBERED = re.compile(r"(?:sr_|st_)?b(?:and)?[ _]?0*(\d+a?)")
+from .options import ImageryOptions, Overrides
+from .raster import RGB, BandInfo, Layout
+from .sensors import band_key
 
 
 @dataclass(frozen=True)
-class Plan:
-    """How files of one layout are read. Indexes count from 0; the other tuples follow `indexes`.
+class BandSelection:
+    """How products of one `layout` are read. `bands` describes those at `indexes` (from 0), with every override.
 
-    `alpha` is the band that may be a mask. `matched` is true where names or colours confirmed the order.
+    `alpha` is a band that may be a mask: it is one if `alpha_is_mask`, and otherwise wherever it looks like one.
+    `matched` is true where names or colours confirmed the order.
     """
 
+    layout: Layout
     indexes: tuple[int, ...]
-    names: tuple[str | None, ...]
-    colours: tuple[str | None, ...]
-    nodata: tuple[float | None, ...]
-    scaling: tuple[tuple[float, float], ...] | None
+    bands: tuple[BandInfo, ...]
     alpha: int | None
+    alpha_is_mask: bool
     matched: bool
 
+    @cached_property
+    def rescales(self) -> bool:
+        return any(band.is_scaled for band in self.bands)
 
-def band_key(name: str) -> str:
-    """The same for B4, b04 and "Band 4"."""
-    numbered = _NUMBERED.fullmatch(name.lower())
-    return f"b{numbered[1]}" if numbered else name.lower()
+    @cached_property
+    def nodata_values(self) -> list[float]:
+        return sorted({band.nodata for band in self.bands if band.nodata is not None})
+
+    def describe(self) -> str:
+        """What is done to a file beyond taking its bands as they come; empty if nothing."""
+        notes, count = [], len(self.layout.bands)
+        if self.indexes != tuple(range(count)):
+            notes.append(f"bands {first_few([index + 1 for index in self.indexes], 16)} of {count}")
+        if self.layout.alpha is not None:
+            use = "a mask where it is clear or opaque" if self.alpha is not None else "data"
+            notes.append(f"the alpha band as {use} (--alpha changes that)")
+        if self.rescales:
+            formulas = dict.fromkeys(f"values × {band.scale:g} {band.offset:+g}" for band in self.bands)
+            notes.append(first_few(list(formulas), 2))
+        if self.nodata_values:
+            notes.append(f"{first_few([f'{value:g}' for value in self.nodata_values])} as nodata")
+        return "; ".join(notes)
 
 
-def looks_like_mask(alpha: np.ndarray) -> bool:
-    """Transparency is nearly all clear or opaque. Near-infrared that was tagged as alpha is not."""
-    opaque = (1, 255) if alpha.dtype.kind == "f" else (255, np.iinfo(alpha.dtype).max)
-    return bool(np.isin(alpha, (0, *opaque)).mean() > 0.9)
+def select_bands(name: str, layout: Layout, options: ImageryOptions, inputs: Inputs | None) -> BandSelection:
+    """`name` is for errors. `inputs` is None while training is still finding out what the model will take."""
+    overrides = options.overrides
+    alpha = None if overrides.alpha == "band" else layout.alpha
+    data_bands = [index for index in range(len(layout.bands)) if index != alpha]
 
-
-def plan(source: str, layout: Layout, reading: Reading, inputs: Inputs | None) -> Plan:
-    """`inputs` is None while training is still finding out what the model will take."""
-    trained = inputs.reading if inputs and (layout.dtype, len(layout)) == (inputs.stored, inputs.stored_bands) else None
-    names = _names(source, layout, reading)
-    colours = _colours(names, layout.colours)
-    alpha = layout.colours.index("alpha") if "alpha" in layout.colours and reading.alpha != "band" else None
-    data = [index for index in range(len(layout)) if index != alpha]
-
-    matched = False
-    if reading.bands:
-        indexes = [_find(source, band, names, colours) for band in reading.bands]
+    matches = None
+    if options.bands:
+        indexes = [_find(name, wanted, layout.bands) for wanted in options.bands]
     elif inputs is None:
-        indexes = data
-    elif found := _match(source, names, colours, inputs):
-        indexes, matched = found, True
-    elif inputs.reading.bands and len(layout) == inputs.stored_bands:
-        indexes = [int(number) - 1 for number in inputs.reading.bands]
-    elif len(data) == 1 and layout.dtype == inputs.stored and tuple(band.colour for band in inputs.bands) == RGB:
-        indexes = data * 3
+        indexes = data_bands
     else:
-        indexes = list(range(len(layout))) if reading.alpha == "auto" and len(layout) == len(inputs.bands) else data
+        matches = _match(name, layout.bands, inputs.bands)
+        indexes = matches or _by_position(layout, data_bands, overrides, inputs)
     if inputs and len(indexes) != len(inputs.bands):
-        has = f"--bands chooses {len(indexes)} bands of {source}" if reading.bands else _count(source, data, alpha)
-        raise MismatchError(f"{has}, and the model takes {len(inputs.bands)}. Choose bands with --bands.")
-
-    scaling = tuple(layout.scaling[index] for index in indexes)
-    stated = reading if reading.rescales else trained if set(scaling) == {(1.0, 0.0)} else None
-    if stated:
-        scaling = ((stated.scale or 1.0, stated.offset or 0.0),) * len(indexes)
-    nodata = [layout.nodata[index] if reading.nodata is None else reading.nodata for index in indexes]
-    unmasked = alpha in indexes or (trained and trained.alpha == "band" and reading.alpha == "auto")
-    return Plan(
-        indexes=tuple(indexes),
-        names=tuple(names[index] for index in indexes),
-        colours=tuple(colours[index] if colours[index] in RGB else None for index in indexes),
-        nodata=tuple(trained.nodata if value is None and trained else value for value in nodata),
-        scaling=None if set(scaling) == {(1.0, 0.0)} else scaling,
-        alpha=None if unmasked else alpha,
-        matched=matched,
-    )
-
-
-def _count(source: str, data: list[int], alpha: int | None) -> str:
-    return f"{source} has {len(data)} band{'s' * (len(data) != 1)}{'' if alpha is None else ' and alpha'}"
-
-
-def _names(source: str, layout: Layout, reading: Reading) -> tuple[str | None, ...]:
-    if not reading.band_names:
-        return layout.names
-    spare = len(layout) - len(reading.band_names)
-    if spare and not (spare == 1 and layout.colours[-1] == "alpha"):
-        raise MismatchError(f"{source} has {len(layout)} bands, and --band-names gives {len(reading.band_names)}.")
-    return reading.band_names + (None,) * spare
-
-
-def _colours(names: Sequence[str | None], tagged: Sequence[str | None]) -> tuple[str | None, ...]:
-    """Names outrank tags, since GDAL tags the first three bands of any 8-bit file as red, green and blue."""
-    keys = [band_key(name or "") for name in names]
-    meanings = {colour: colour for colour in RGB} | {colour[0]: colour for colour in RGB}
-    # B4 is red on Sentinel-2 and Landsat 8 and 9, but near-infrared on the older Landsats, which stop at B8.
-    if {"b8a", "b9", "b10", "b11", "b12"} & set(keys) or {"B02", "B03", "B04"} & set(names):
-        meanings |= {"b4": "red", "b3": "green", "b2": "blue"}
-    named = tuple(meanings.get(key) for key in keys)
-    return named if any(named) else tuple(tagged)
-
-
-def _find(source: str, band: str, names: Sequence[str | None], colours: Sequence[str | None]) -> int:
-    if band.isdecimal() and 1 <= int(band) <= len(names):
-        return int(band) - 1
-    for labels in ([band_key(name or "") for name in names], list(colours)):
-        if band_key(band) in labels:
-            return labels.index(band_key(band))
-    has = some([name or "unnamed" for name in names], 16) if any(names) else f"{len(names)} unnamed bands"
-    raise MismatchError(f"{source} has no band {band}: it has {has}. Give numbers from 1, or pass --band-names.")
-
-
-def _match(source: str, names: Sequence[str | None], colours: Sequence[str | None], inputs: Inputs) -> list[int] | None:
-    """The model's bands found by name, or else by colour. None where the file and the card share neither."""
-    have = [band_key(name) if name else None for name in names]
-    want = [band_key(band.name) if band.name else None for band in inputs.bands]
-    found: list[int | None] = []
-    for key, band in zip(want, inputs.bands, strict=True):
-        if key and have.count(key) == 1 == want.count(key):
-            found.append(have.index(key))
+        if options.bands:
+            found = f"--bands chooses {len(indexes)} bands of {name}"
         else:
-            found.append(colours.index(band.colour) if band.colour and band.colour in colours else None)
-    if None not in found:
-        return [index for index in found if index is not None]
-    lacking = [band.name for band, index in zip(inputs.bands, found, strict=True) if index is None]
-    if all(have) and all(want) and len(set(want)) == len(want) and set(have) & set(want):
-        raise MismatchError(f"{source} has no band {some(lacking)}, which the model takes. Choose bands with --bands.")
-    rest = [index for index in range(len(names)) if index not in found]
-    if len(rest) == len(lacking) < len(found):  # Blue, green, red and one more: the unknown ones keep their order.
-        return [rest.pop(0) if index is None else index for index in found]
-    return None
+            found = f"{name} has {counted(len(data_bands), 'band')}{'' if alpha is None else ' and alpha'}"
+        raise MismatchError(f"{found}, and the model takes {len(inputs.bands)}. Choose bands with --bands.")
+
+    trained = inputs.files if inputs and _is_like(layout, inputs.files) else None
+    was_data_in_training = trained is not None and trained.alpha == "band" and overrides.alpha == "auto"
+    if alpha in indexes or was_data_in_training:
+        alpha = None
+    bands = _with_scale([layout.bands[index] for index in indexes], overrides, trained)
+    bands = [_with_nodata(band, overrides, trained) for band in bands]
+    return BandSelection(layout, tuple(indexes), tuple(bands), alpha, overrides.alpha == "mask", matches is not None)
+
+
+def _is_like(layout: Layout, files: TrainingFiles) -> bool:
+    return (layout.dtype, len(layout.bands)) == (files.dtype, files.bands)
+
+
+def _with_scale(bands: list[BandInfo], overrides: Overrides, trained: TrainingFiles | None) -> list[BandInfo]:
+    """The user's scale and offset; or else the file's tags; or else what was stated for the training files."""
+    if overrides.rescales:
+        stated = overrides
+    elif trained and not any(band.is_scaled for band in bands):
+        stated = trained
+    else:
+        return bands
+    return [band._replace(scale=stated.scale or 1.0, offset=stated.offset or 0.0) for band in bands]
+
+
+def _with_nodata(band: BandInfo, overrides: Overrides, trained: TrainingFiles | None) -> BandInfo:
+    """In the same order as the scale."""
+    stated = overrides.nodata, band.nodata, trained.nodata if trained else None
+    return band._replace(nodata=next((value for value in stated if value is not None), None))
+
+
+def _find(name: str, wanted: str, bands: Sequence[BandInfo]) -> int:
+    """A band of `--bands`: by number, name or colour."""
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(bands):
+        return int(wanted) - 1
+    for labels in (_keys(bands), [band.colour for band in bands]):
+        if band_key(wanted) in labels:
+            return labels.index(band_key(wanted))
+    names = [band.name for band in bands]
+    has = first_few([each or "unnamed" for each in names], 16) if any(names) else f"{len(names)} unnamed bands"
+    raise MismatchError(f"{name} has no band {wanted}: it has {has}. Give numbers from 1, or pass --band-names.")
+
+
+def _keys(bands: Sequence[BandInfo | Band]) -> list[str | None]:
+    return [band_key(band.name) if band.name else None for band in bands]
+
+
+def _match(name: str, available: Sequence[BandInfo], wanted: Sequence[Band]) -> list[int] | None:
+    """The model's bands, found by name or else by colour. None where too little is known of them."""
+    available_keys, wanted_keys = _keys(available), _keys(wanted)
+    colours = [band.colour for band in available]
+    found: dict[int, int] = {}
+    for place, (key, band) in enumerate(zip(wanted_keys, wanted, strict=True)):
+        if key and available_keys.count(key) == 1 == wanted_keys.count(key):
+            found[place] = available_keys.index(key)
+        elif band.colour and band.colour in colours:
+            found[place] = colours.index(band.colour)
+
+    if lacking := [place for place in range(len(wanted)) if place not in found]:
+        if _share_a_naming(available_keys, wanted_keys):
+            names = first_few([wanted[place].name for place in lacking])
+            raise MismatchError(f"{name} has no band {names}, which the model takes. Choose bands with --bands.")
+        unused = [index for index in range(len(available)) if index not in found.values()]
+        if not found or len(unused) != len(lacking):
+            return None
+        found |= zip(lacking, unused, strict=True)  # Blue, green, red and one more: the unknown ones keep their order.
+    return [found[place] for place in range(len(wanted))]
+
+
+def _share_a_naming(available: list[str | None], wanted: list[str | None]) -> bool:
+    """Whether a name that is not there means that the band is not there."""
+    all_named = all(available) and all(wanted)
+    return all_named and len(set(wanted)) == len(wanted) and not set(available).isdisjoint(wanted)
+
+
+def _by_position(layout: Layout, data_bands: list[int], overrides: Overrides, inputs: Inputs) -> list[int]:
+    count = len(layout.bands)
+    if inputs.files.chosen and count == inputs.files.bands:
+        return [number - 1 for number in inputs.files.chosen]
+    takes_rgb = tuple(band.colour for band in inputs.bands) == RGB
+    if takes_rgb and len(data_bands) == 1 and layout.dtype == inputs.files.dtype:  # Grey, shown in every colour.
+        return data_bands * 3
+    if overrides.alpha == "auto" and count == len(inputs.bands):  # The model needs the band that is tagged as alpha.
+        return list(range(count))
+    return data_bands

@@ -4,20 +4,27 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from pyproj import CRS, Transformer, network
+from pyproj import CRS, Transformer
 from pyproj.exceptions import ProjError
 
 from ..core.errors import ImageError, MafError
-from . import raster
-from .labels import position_of
+from .gdal import open_gdal
+from .offline import offline_proj
+from .sources import FileSource
 
+Ring = list[list[float]]
+_LONGITUDE_LATITUDE = "EPSG:4326"
 _GRID_IS_TRUE_WITHIN = 0.005
 
-network.set_network_enabled(False)  # type: ignore[attr-defined]
+
+def project(source: str, target: str, *coordinates: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Coordinates from one CRS to another, east first."""
+    with offline_proj():
+        return _transformer(source, target).transform(*coordinates)  # type: ignore[call-overload]
 
 
 @cache
-def transformer(source: str, target: str = "EPSG:4326") -> Transformer:
+def _transformer(source: str, target: str) -> Transformer:
     try:
         return Transformer.from_crs(source, target, always_xy=True)
     except ProjError as error:
@@ -37,9 +44,9 @@ def _corners(transform: Any, rows: np.ndarray, columns: np.ndarray) -> tuple[np.
     return transform @ (x, np.broadcast_to(rows[[0, 1, 1, 0]], x.shape))
 
 
-def rings(transform: Any, crs: str, rows: np.ndarray, columns: np.ndarray) -> list[list[list[float]] | None]:
+def rings(transform: Any, crs: str, rows: np.ndarray, columns: np.ndarray) -> list[Ring | None]:
     """Each cell's outline in longitude and latitude, anticlockwise and closed; None for one that is off the Earth."""
-    points = np.stack(transformer(crs).transform(*_corners(transform, rows, columns)), axis=2)
+    points = np.stack(project(crs, _LONGITUDE_LATITUDE, *_corners(transform, rows, columns)), axis=2)
     points = points[:, [0, 1, 2, 3, 0] if transform.determinant < 0 else [0, 3, 2, 1, 0]]
     whole = np.asarray(np.isfinite(points).all(axis=(1, 2)))
     points[whole, :, 0] = np.unwrap(points[whole, :, 0], period=360)  # Across 180°, the short way round.
@@ -52,20 +59,15 @@ def areas(transform: Any, crs: str, rows: np.ndarray, columns: np.ndarray) -> np
     system = _system(crs)
     with np.errstate(invalid="ignore"):
         if system.is_geographic:
-            x, y = transformer(crs, "+proj=cea +ellps=WGS84 +over").transform(x, y.clip(-90, 90))
+            x, y = project(crs, "+proj=cea +ellps=WGS84 +over", x, y.clip(-90, 90))
             x = np.unwrap(x, period=2 * np.pi * 6_378_137)
             points = np.stack([x, y, np.zeros_like(x)], axis=2)
         else:
-            points = np.stack(
-                transformer("EPSG:4979", "EPSG:4978").transform(*transformer(crs).transform(x, y), 0 * x), axis=2
-            )
+            longitudes, latitudes = project(crs, _LONGITUDE_LATITUDE, x, y)
+            points = np.stack(project("EPSG:4979", "EPSG:4978", longitudes, latitudes, 0 * x), axis=2)  # In space.
         true = np.linalg.norm(np.cross(points[:, 2] - points[:, 0], points[:, 3] - points[:, 1]), axis=1) / 2
-        grid = (
-            abs(transform.determinant)
-            * np.diff(rows)
-            * np.diff(columns)
-            * system.axis_info[0].unit_conversion_factor ** 2
-        )
+        pixel_area = abs(transform.determinant) * system.axis_info[0].unit_conversion_factor ** 2
+        grid = pixel_area * np.diff(rows) * np.diff(columns)
         keeps = (np.abs(true / grid - 1) < _GRID_IS_TRUE_WITHIN) & system.is_projected
     return np.where(keeps, grid, np.nan_to_num(true, posinf=0))
 
@@ -75,20 +77,13 @@ def _system(crs: str) -> CRS:
     return CRS(crs)
 
 
-def tile_ring(path: str) -> list[list[float]] | None:
+def tile_ring(source: FileSource) -> Ring | None:
     """None for a file that has no place on Earth, or cannot be read."""
     try:
-        with raster.gdal(path), raster.open_raster(path) as dataset:
-            crs = dataset.crs.to_wkt() if dataset.crs and raster.is_georeferenced(dataset) else None
-            transform, (height, width) = dataset.transform, dataset.shape
+        with open_gdal(source) as raster:
+            grid = raster.grid
     except ImageError:
         return None
-    return rings(transform, crs, np.array([0, height]), np.array([0, width]))[0] if crs and is_on_earth(crs) else None
-
-
-def tile_position(path: str) -> tuple[float, float]:
-    if (ring := tile_ring(path)) is None:
-        raise MafError(
-            f"{path} has no position. A spatial split needs georeferenced tiles, or a CSV with latitude and longitude."
-        )
-    return position_of(*np.mean(ring[:4], axis=0))
+    if grid.transform is None or grid.crs is None or not is_on_earth(grid.crs):
+        return None
+    return rings(grid.transform, grid.crs, np.array([0, grid.height]), np.array([0, grid.width]))[0]

@@ -1,167 +1,138 @@
-"""Files that GDAL reads: GeoTIFF, JPEG 2000, VRT and 16-bit PNG. None of them may lead it to the network."""
+"""An image as its file holds it, before any choice of bands: what every decoder gives."""
 
-import math
-import os
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import rasterio
-from rasterio.enums import ColorInterp, MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from ..core.errors import ImageError, first_line
-from .picture import Layout, Picture, Vet, refuse_oversized, untagged
+from ..core.errors import ImageError
+from ..core.limits import MAX_BANDS, MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
-_DRIVERS = {
-    b"II*\0": "GTiff",
-    b"MM\0*": "GTiff",
-    b"II+\0": "GTiff",
-    b"MM\0+": "GTiff",
-    b"\0\0\0\x0c": "JP2OpenJPEG",
-    b"\xffO\xffQ": "JP2OpenJPEG",
-    b"\x89PNG": "PNG",
-    b"\xff\xd8\xff": "JPEG",
-    b"RIFF": "WEBP",
-    b"BM": "BMP",
-    b"GIF8": "GIF",
-}
-_SETTINGS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Look for sidecars by name: listing a folder of tiles for each is slow.
-    "GTIFF_DIRECT_IO": "NO",  # It is faster, but reads a file that is cut short with no error.
-    "GDAL_HTTP_PROXY": "offline://none",  # No such scheme, so any request fails before it is sent.
-    "GDAL_HTTPS_PROXY": "offline://none",
-    "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
-    "GDAL_VRT_ENABLE_PYTHON": "NO",
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # Or half a JPEG reads as half grey.
-}
-_COLOURS = {"red": "red", "green": "green", "blue": "blue", "gray": "grey", "alpha": "alpha"}
-_METRES_A_DEGREE = 111_195
-
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+RGB = ("red", "green", "blue")
 
 
-@contextmanager
-def gdal(path: str, **settings: Any) -> Iterator[None]:
-    """Our GDAL settings, with its errors turned into ours."""
-    try:
-        with rasterio.Env(**_SETTINGS, **settings):
-            yield
-    except (RasterioError, UnicodeError, ElementTree.ParseError) as error:
-        raise ImageError(f"{path} is damaged: {first_line(error.__cause__ or error)}. Copy it again.") from error
+class BandInfo(NamedTuple):
+    """A colour is red, green, blue or grey, and a wavelength is in nanometres. A value is `stored * scale + offset`."""
+
+    name: str | None = None
+    colour: str | None = None
+    wavelength: float | None = None
+    nodata: float | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.scale != 1 or self.offset != 0
 
 
-def open_raster(path: str) -> Any:
-    """Call it inside `gdal`."""
-    dataset = rasterio.open(Path(path).absolute(), driver=_driver(path, set()))
-    if not dataset.count or dataset.dtypes[0].startswith("complex"):
-        raise ImageError(f"{path} holds no bands of real numbers. Save the bands to classify as a GeoTIFF.")
-    return dataset
+class Layout(NamedTuple):
+    """What a file says of its bands. `alpha` is the place of one that is tagged as transparency."""
+
+    dtype: str
+    bands: tuple[BandInfo, ...]
+    alpha: int | None = None
 
 
-def _driver(path: str, seen: set[str]) -> str:
-    try:
-        with open(path, "rb") as file:
-            head = file.read(1024)
-    except OSError as error:
-        raise ImageError(f"{path} cannot be opened: {error.strerror}.") from error
-    if b"<VRTDataset" not in head:
-        for magic, driver in _DRIVERS.items():
-            if head.startswith(magic):
-                return driver
-        raise ImageError(f"{path} is not an image in a known format. Save it as GeoTIFF, PNG or JPEG.")
-    seen.add(os.path.realpath(path))
-    for element in ElementTree.parse(path).iter():
-        if element.tag.lower().endswith(("sourcefilename", "sourcedataset")):
-            relative = {key.lower(): value for key, value in element.items()}.get("relativetovrt") == "1"
-            source = os.path.join(os.path.dirname(path) if relative else "", element.text or "")
-            if not os.path.isfile(source):
-                raise ImageError(f"{path} refers to {element.text}, which is not a local file. Fetch it, and relink.")
-            if os.path.realpath(source) not in seen:
-                _driver(source, seen)
-    return "VRT"
+class Grid(NamedTuple):
+    """Where the pixels lie. `transform` is an Affine, or None for an image with no place. `crs` is WKT.
+
+    `pixel_size` is in metres, and `block` is the (rows, columns) that the file stores together.
+    """
+
+    height: int
+    width: int
+    transform: Any = None
+    crs: str | None = None
+    pixel_size: float | None = None
+    block: tuple[int, int] = (512, 1024)
+
+    @property
+    def side(self) -> int:
+        return max(self.height, self.width)
+
+    def region(self, rows: range, columns: range) -> "Region":
+        return Region(rows, columns, self.height, self.width)
 
 
-def layout_of(dataset: Any) -> Layout:
-    """A palette counts as the three bands that it stands for."""
-    if _has_palette(dataset):
-        return untagged(3)
-    colours = tuple(_COLOURS.get(colour.name) for colour in dataset.colorinterp)
-    if dataset.count > 2 or "alpha" not in colours:  # GDAL calls the first of any unknown bands grey.
-        colours = tuple(None if colour == "grey" and dataset.count > 1 else colour for colour in colours)
-    return Layout(
-        dtype=np.result_type(*dataset.dtypes).name,
-        names=tuple((name or "").strip() or None for name in dataset.descriptions),
-        colours=colours,
-        nodata=tuple(None if value is None or math.isnan(value) else value for value in dataset.nodatavals),
-        scaling=tuple(zip(dataset.scales, dataset.offsets, strict=True)),
-    )
+class Region(NamedTuple):
+    """A rectangle of a grid of `height` × `width` pixels. A raster of another size is resampled to that grid."""
+
+    rows: range
+    columns: range
+    height: int
+    width: int
 
 
-def _has_palette(dataset: Any) -> bool:
-    return dataset.count == 1 and dataset.colorinterp[0] == ColorInterp.palette and not _white_is_zero(dataset)
+class Stored(NamedTuple):
+    """`values` is (rows, columns, bands). `hidden` is the file's own mask of missing pixels, of one band or of each."""
+
+    values: np.ndarray
+    hidden: np.ndarray | None = None
 
 
-def _white_is_zero(dataset: Any) -> bool:
-    return dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
+class Hints(NamedTuple):
+    """What a decoder may know of the job.
+
+    A large JPEG may be decoded smaller, with no side under `least_side` pixels. `band_counts` are the model's
+    number of bands and its training files', which tell the band axis of a bare array. `in_regions` is for a scene.
+    """
+
+    least_side: int = 0
+    band_counts: tuple[int, ...] = ()
+    in_regions: bool = False
 
 
-def is_georeferenced(dataset: Any) -> bool:
-    return not dataset.transform.is_identity
+class Raster(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def grid(self) -> Grid: ...
+
+    def read(self, indexes: Sequence[int], region: Region | None = None) -> Stored:
+        """These bands (from 0) of a region, or of the whole image. A whole photo comes upright."""
+        ...
 
 
-def pixel_size_of(dataset: Any) -> float | None:
-    """The side, in metres on the ground, of a square as large as a pixel. None without a CRS."""
-    crs, transform = dataset.crs, dataset.transform
-    if not crs or not is_georeferenced(dataset) or not (crs.is_geographic or crs.is_projected):
-        return None
-    side = math.sqrt(abs(transform.determinant))
-    y = (transform @ (dataset.width / 2, dataset.height / 2))[1]
-    if crs.is_geographic:
-        return side * _METRES_A_DEGREE * math.sqrt(abs(math.cos(math.radians(y))))
-    if "Pseudo-Mercator" in crs.wkt[:80]:  # Its metres are true on the equator alone.
-        return side / math.cosh(y / 6_378_137)
-    return side * crs.linear_units_factor[1]
+@dataclass(slots=True)
+class ArrayRaster:
+    """Pixels that are decoded already. The `grid` is the file's, which `stored` may have been shrunk from."""
+
+    stored: Stored
+    layout: Layout
+    grid: Grid
+
+    def read(self, indexes: Sequence[int], region: Region | None = None) -> Stored:
+        values, hidden = self.stored
+        if region is not None:
+            if (region.height, region.width) != values.shape[:2]:
+                raise ImageError("An AVIF or NumPy file cannot be resampled. Save it as GeoTIFF.")
+            window = slice(region.rows.start, region.rows.stop), slice(region.columns.start, region.columns.stop)
+            values, hidden = values[window], None if hidden is None else hidden[window]
+        if tuple(indexes) != tuple(range(values.shape[2])):
+            values = values[..., indexes]
+            hidden = hidden[..., indexes] if hidden is not None and hidden.shape[2] > 1 else hidden
+        return Stored(values, hidden)
 
 
-def read(
-    dataset: Any, indexes: Sequence[int], window: Any = None, shape: tuple[int, int] | None = None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Bands `indexes` (from 0) of a window, resampled to `shape`, as (rows, columns, bands); and the hidden pixels."""
-    shape = shape or (dataset.height, dataset.width)
-    hidden = None
-    if dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]:
-        hidden = dataset.read_masks(1, window=window, out_shape=shape) == 0
-    if _has_palette(dataset):
-        codes, colours = dataset.read(1, window=window, out_shape=shape), dataset.colormap(1)
-        table = np.zeros((np.iinfo(codes.dtype).max + 1, 4), np.uint8)
-        table[list(colours)] = list(colours.values())
-        return table[:, list(indexes)][codes], hidden if dataset.nodata is None else codes == dataset.nodata
-
-    values = np.empty((*shape, len(indexes)), np.result_type(*dataset.dtypes))
-    options = {"window": window, "resampling": Resampling.bilinear}
-    if len(set(dataset.dtypes)) == 1:
-        dataset.read([index + 1 for index in indexes], out=values.transpose(2, 0, 1), **options)
-    else:
-        for place, index in enumerate(indexes):
-            values[..., place] = dataset.read(index + 1, out_shape=shape, **options)
-    if values.dtype.kind == "u":
-        top = 2 ** int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", values.itemsize * 8)) - 1
-        if _white_is_zero(dataset):
-            values = top - values
-        if top in (1, 3, 15):  # Grey of 1, 2 or 4 bits, which every viewer shows over the whole 8-bit range.
-            values *= 255 // top
-    return values, hidden
+@cache
+def photo_layout(bands: int, dtype: str = "uint8") -> Layout:
+    """Grey or RGB, with or without alpha."""
+    colours = ("grey",) if bands < 3 else RGB
+    described = tuple(BandInfo(colour=colour) for colour in colours)
+    if bands == len(colours):
+        return Layout(dtype, described)
+    return Layout(dtype, (*described, BandInfo()), alpha=len(colours))
 
 
-def read_picture(path: str, vet: Vet) -> Picture:
-    with gdal(path), open_raster(path) as dataset:
-        refuse_oversized(path, dataset.width, dataset.height, dataset.count, np.dtype(dataset.dtypes[0]).itemsize)
-        layout, place = layout_of(dataset), (is_georeferenced(dataset), pixel_size_of(dataset))
-        vet(path, header := Picture(np.empty(0), layout, max(dataset.shape), None, *place))
-        values, hidden = read(dataset, range(len(layout)))
-        return header._replace(values=values, hidden=hidden)
+def refuse_oversized(name: str, width: int, height: int, bands: int, itemsize: int = 1) -> None:
+    if bands > MAX_BANDS:
+        raise ImageError(f"{name} has {bands:,} bands, and the limit is {MAX_BANDS}. Save the ones that matter.")
+    if width * height > MAX_IMAGE_PIXELS or width * height * bands * itemsize > MAX_IMAGE_BYTES:
+        raise ImageError(
+            f"{name} is {width:,} × {height:,} pixels in {bands} bands, past the limit for one image "
+            f"({MAX_IMAGE_PIXELS // 10**6} megapixels, 1 GiB). Classify a scene with --map."
+        )

@@ -1,13 +1,15 @@
-"""The geometry of sliding a square window over a scene. The two axes are independent, so this describes one."""
+"""The geometry of sliding a square window over a scene. The two axes are independent."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-_BYTES_A_CHUNK = 16 << 20
-_MOST_WINDOWS_A_CHUNK = 1024
+_BYTES_A_BLOCK = 16 << 20
+_MOST_WINDOWS_A_BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,17 @@ class Axis:
         """Cells that lie within the `extent` of these windows. Consecutive runs of windows own each cell once."""
         return range(windows.start, self.cells if windows.stop == len(self.starts) else windows.stop)
 
+    def offsets(self, windows: range) -> list[int]:
+        """Where each of these windows begins in their `extent`."""
+        return (self.starts[windows.start : windows.stop] - self.starts[windows.start]).tolist()
+
+    def cell_means(self, windows: range, values: np.ndarray) -> np.ndarray:
+        """`values` has a row for each pixel of the `extent`. This has their mean for each cell that is `owned`."""
+        cells = self.owned(windows)
+        edges = self.edges[cells.start : cells.stop + 1] - self.starts[windows.start]
+        sums = np.add.reduceat(values[: edges[-1]], edges[:-1], dtype=np.float32)
+        return sums / np.diff(edges)[:, None].astype(np.float32)
+
     @cached_property
     def shares(self) -> tuple[np.ndarray, np.ndarray]:
         """The windows that may vote on each cell, and the share of the cell that each covers: both (cells, votes).
@@ -51,9 +64,8 @@ class Axis:
         The flush window votes only where the regular ones fall short, or it would smear the cells before it.
         """
         last = len(self.starts) - 1
-        windows = np.minimum(np.arange(self.cells), last)[:, None] + np.arange(
-            1 - math.ceil(self.tile / self.stride), 2
-        )
+        neighbours = np.arange(1 - math.ceil(self.tile / self.stride), 2)
+        windows = np.minimum(np.arange(self.cells), last)[:, None] + neighbours
         real = (windows >= 0) & (windows <= last)
         windows = windows.clip(0, last)
         begin, end, start = self.edges[:-1, None], self.edges[1:, None], self.starts[windows]
@@ -63,17 +75,64 @@ class Axis:
         return windows, (real * covered / (end - begin)).astype(np.float32)
 
 
-def chunks(rows: Axis, columns: Axis, block: tuple[int, int], pixel_bytes: int) -> list[tuple[range, range]]:
-    """Rectangles of windows, in reading order, that follow the file's blocks so that each is decoded about once."""
-    down, across = len(rows.starts), len(columns.starts)
-    wanted = min(
-        _BYTES_A_CHUNK // (rows.stride * columns.stride * pixel_bytes), down * across // 32, _MOST_WINDOWS_A_CHUNK
-    )
-    high, wide = math.ceil(block[0] / rows.stride), math.ceil(block[1] / columns.stride)
-    wide = min(across, wide * max(1, wanted // (high * wide)))
-    high *= max(1, wanted // (high * wide))
-    return [
-        (range(top, min(top + high, down)), range(left, min(left + wide, across)))
-        for top in range(0, down, high)
-        for left in range(0, across, wide)
-    ]
+class Block(NamedTuple):
+    """A rectangle of windows, by their numbers along each axis. Its pixels are read together."""
+
+    rows: range
+    columns: range
+
+    @property
+    def windows(self) -> int:
+        return len(self.rows) * len(self.columns)
+
+
+@dataclass(frozen=True)
+class WindowGrid:
+    """The windows over a scene, and the cells of its map."""
+
+    rows: Axis
+    columns: Axis
+
+    @classmethod
+    def over(cls, height: int, width: int, tile: int, stride: int) -> "WindowGrid":
+        return cls(Axis(height, tile, stride), Axis(width, tile, stride))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without the axes' tables, which are quicker to work out again than to send."""
+        return WindowGrid.over, (self.rows.length, self.columns.length, self.rows.tile, self.rows.stride)
+
+    @property
+    def windows(self) -> int:
+        return len(self.rows.starts) * len(self.columns.starts)
+
+    def blocks(self, stored_block: tuple[int, int], pixel_bytes: int) -> list[Block]:
+        """In reading order. They follow the file's own blocks, so that each of those is decoded about once."""
+        down, across = len(self.rows.starts), len(self.columns.starts)
+        bytes_a_window = self.rows.stride * self.columns.stride * pixel_bytes
+        wanted = min(_BYTES_A_BLOCK // bytes_a_window, self.windows // 32, _MOST_WINDOWS_A_BLOCK)
+        high, wide = math.ceil(stored_block[0] / self.rows.stride), math.ceil(stored_block[1] / self.columns.stride)
+        wide = min(across, wide * max(1, wanted // (high * wide)))
+        high *= max(1, wanted // (high * wide))
+        return [
+            Block(range(top, min(top + high, down)), range(left, min(left + wide, across)))
+            for top in range(0, down, high)
+            for left in range(0, across, wide)
+        ]
+
+    def extent(self, block: Block) -> tuple[range, range]:
+        """The rows and columns of the pixels under a block."""
+        return self.rows.extent(block.rows), self.columns.extent(block.columns)
+
+    def places(self, block: Block, numbers: range) -> Iterator[tuple[slice, slice]]:
+        """Where these windows of a block, counted in reading order, lie in its extent."""
+        tops, lefts = self.rows.offsets(block.rows), self.columns.offsets(block.columns)
+        for number in numbers:
+            row, column = divmod(number, len(lefts))
+            yield slice(tops[row], tops[row] + self.rows.tile), slice(lefts[column], lefts[column] + self.columns.tile)
+
+    def owned_shape(self, block: Block) -> tuple[int, int]:
+        return len(self.rows.owned(block.rows)), len(self.columns.owned(block.columns))
+
+    def cell_means(self, block: Block, flags: np.ndarray) -> np.ndarray:
+        """The share of true pixels in each cell that a block owns. `flags` covers the block's extent."""
+        return self.columns.cell_means(block.columns, self.rows.cell_means(block.rows, flags).T).T

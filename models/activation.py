@@ -1,6 +1,5 @@
 """The MAF module. It keeps only its input for the backward pass, and takes all it can from one sigmoid."""
 
-import logging
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from ..core.console import log
 from ..core.errors import UsageError, first_line
 from .branches import DEFAULT_SUBSET, LEAKY_SLOPE, plain, subset
+from .host import errors_only
 
 _PIECE = 1 << 16  # Values at a time for each core, so that the steps between input and output stay in its cache.
 aten = torch.ops.aten
@@ -106,10 +106,10 @@ def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def _can_fuse(device: torch.device) -> bool:
     """Fusing needs a C++ compiler and Python's headers, and on a GPU Triton. The only sure test is to try."""
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # It remarks on a missing GPU.
     try:
         x = torch.zeros(64, device=device)
-        _fused(_value)(x, x[:3].clone(), DEFAULT_SUBSET)
+        with errors_only("torch.utils.cpp_extension"):  # It remarks on a missing GPU.
+            _fused(_value)(x, x[:3].clone(), DEFAULT_SUBSET)
     except Exception as error:
         log.info(f"MAF runs unfused, and so a little slower: {first_line(error)}")
         return False

@@ -1,4 +1,4 @@
-"""Networks by name, and the three changes that fit one to a task: its first layer, its depth and its head."""
+"""Networks by name, and the three changes that adapt one to a task: its first layer, its depth and its head."""
 
 import difflib
 from collections import OrderedDict
@@ -54,7 +54,7 @@ def stem_of(network: nn.Module) -> tuple[str, nn.Conv2d]:
     return next((name, module) for name, module in network.named_modules() if isinstance(module, nn.Conv2d))
 
 
-def fit_stem(network: nn.Module, colours: Sequence[str | None]) -> None:
+def adapt_stem(network: nn.Module, colours: Sequence[str | None]) -> None:
     """Give the first convolution a filter for each band. RGB filters go to the bands of their colour."""
     stem = stem_of(network)[1]
     if stem.in_channels != 3:  # Weights that were trained on these bands.
@@ -82,7 +82,7 @@ def head_of(network: nn.Module) -> str:
     return [name for name, module in network.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
 
 
-def fit_head(network: nn.Module, classes: int) -> None:
+def replace_head(network: nn.Module, classes: int) -> None:
     head = network.get_submodule(head_of(network))
     if isinstance(head, nn.Linear) and head.out_features >= 1000:
         network.set_submodule(head_of(network), new_head(head.in_features, classes))

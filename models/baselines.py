@@ -6,8 +6,6 @@ from torch import Tensor, nn
 
 from .backbones import new_head
 
-BASELINES = ("mlp", "sparse-coding")
-
 
 class Perceptron(nn.Module):
     """Two hidden layers over the image, averaged down to about 8 × 8."""

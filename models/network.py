@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..core.card import Card
 from ..core.errors import UsageError
+from ..core.tasks import task_of
 from . import backbones
 from .activation import MAF
 from .baselines import Perceptron, SparseCoder
@@ -23,7 +24,7 @@ class Network(nn.Module):
 
     def __init__(self, body: nn.Module, card: Card) -> None:
         super().__init__()
-        self.body, self.temperature = body, card.temperature
+        self.body, self.task, self.temperature = body, task_of(card), card.temperature
         self.register_buffer("mean", torch.tensor([band.mean for band in card.inputs.bands]).view(-1, 1, 1))
         self.register_buffer("scale", torch.tensor([1 / band.std for band in card.inputs.bands]).view(-1, 1, 1))
 
@@ -32,7 +33,7 @@ class Network(nn.Module):
         return (pixels.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.scale
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return torch.softmax(self.body(self.normalise(pixels)).to(self.mean.dtype) / self.temperature, dim=1)
+        return self.task.activate(self.body(self.normalise(pixels)).to(self.mean.dtype) / self.temperature)
 
 
 def build(card: Card, pretrain: Callable[[nn.Module], None] | None = None, init: str = "identity") -> Network:
@@ -47,11 +48,11 @@ def build(card: Card, pretrain: Callable[[nn.Module], None] | None = None, init:
         if pretrain:
             pretrain(body)
         backbones.split_norm_and_activation(body)
-        backbones.fit_stem(body, [band.colour for band in inputs.bands])
+        backbones.adapt_stem(body, [band.colour for band in inputs.bands])
         if plan.stages:
             backbones.cut(body, plan.stages, len(inputs.bands), classes)
         else:
-            backbones.fit_head(body, classes)
+            backbones.replace_head(body, classes)
     return Network(patch(body, plan.activations, plan.placement, init) if plan.activations else body, card)
 
 

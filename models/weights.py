@@ -10,7 +10,7 @@ import torchvision
 from torch import Tensor, nn
 
 from ..core.card import CARD_KEY, Card
-from ..core.console import some
+from ..core.console import first_few
 from ..core.errors import MafError, first_line
 from ..core.files import write
 from ..core.stored import StoredModel
@@ -81,6 +81,6 @@ def fill(network: nn.Module, tensors: dict[str, Tensor], source: object) -> None
     head = head_of(network)
     if lacking := [name for name in own if name not in fitting and not name.startswith(f"{head}.")]:
         raise MafError(
-            f"{source} does not fit this network: it lacks {some(lacking, 3)} in the right shape. Check --model."
+            f"{source} does not fit this network: it lacks {first_few(lacking, 3)} in the right shape. Check --model."
         )
     network.load_state_dict(fitting, strict=False)

@@ -1,90 +1,129 @@
 """Chunks on a Dask cluster. A worker runs the same function on a chunk as a local thread does."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.chunks import in_order
 from ..core.console import log
 from ..core.errors import MafError, first_line
-from .backends import gpu_count
-from .classifier import Classifier
+from ..core.files import digest
+from ..core.stored import open_model
+from ..imagery.options import ImageryOptions
+from ..runtime.backends import gpu_count
+from ..runtime.backends.contract import cpu_shape
+from ..runtime.options import RuntimeOptions
+from ..runtime.predictor import Predictor, Session, chunk_size
+
+try:
+    import distributed
+except ImportError as error:
+    raise MafError("--scheduler needs Dask. It installs with pip install 'maf-tiles[cluster]'.") from error
 
 T = TypeVar("T")
 R = TypeVar("R")
 _SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS = 10, 120
-_loading = threading.Lock()
-_loaded: dict[str, Classifier] = {}
+_LOCAL_CHUNKS_A_TASK = 8  # A task costs the scheduler about a millisecond.
 
 
-def on_cluster(
-    address: str, classifier: Classifier, work: Callable[[Classifier, T], R], chunks: Iterable[T]
-) -> Iterator[R]:
-    """`work` on each chunk, in order. The scheduler runs again whatever a dead worker held."""
-    try:
-        import distributed
-    except ImportError as error:
-        raise MafError("--scheduler needs Dask. It installs with pip install 'maf-tiles[cluster]'.") from error
-    try:
-        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise MafError(
-            f"No Dask scheduler answers at {address}: {first_line(error)}. Start one with dask scheduler."
-        ) from error
+@dataclass(frozen=True)
+class _Model:
+    """What a worker needs to open the job's predictor."""
 
-    def threads() -> dict[str, int]:
+    path: Path
+    digest: str
+    runtime: RuntimeOptions
+    imagery: ImageryOptions
+
+
+class Cluster:
+    """The scheduler runs again whatever a dead worker held."""
+
+    def __init__(self, address: str, predictor: Predictor, images: int | None) -> None:
+        path, runtime = predictor.model.path, predictor.runtime
+        self._address, self._model = address, _Model(path.resolve(), digest(path), runtime, predictor.imagery)
+        _, batch = cpu_shape(runtime, predictor.card, None)
+        self.chunk_size = _LOCAL_CHUNKS_A_TASK * chunk_size(predictor.card, batch, runtime.cores, images)
+        if runtime.threads:
+            log.warning("--threads has no effect on a cluster, where each worker has its own --nthreads.")
         try:
-            client.wait_for_workers(1, _SECONDS_WITHOUT_WORKERS)
-        except TimeoutError as error:
-            raise MafError(f"The scheduler at {address} has no worker. Start some with dask worker.") from error
-        return dict(client.nthreads())  # type: ignore[arg-type]
+            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise MafError(
+                f"No Dask scheduler answers at {address}: {first_line(error)}. Start one with dask scheduler."
+            ) from error
 
-    class Watched:
-        """A task's future, which does not wait for ever on a cluster that has lost all its workers."""
+    def map(self, work: Callable[[Session, T], R], chunks: Iterable[T]) -> Generator[R, None, None]:
+        threads = self.wait_for_workers()
+        log.info(f"Running on {len(threads)} workers with {sum(threads.values())} threads.")
 
-        def __init__(self, chunk: T) -> None:
-            self.future = client.submit(_on_worker, *job, work, chunk, pure=False)
-            self.done, self.cancel = self.future.done, self.future.cancel
+        def submit(chunk: T) -> _Task:
+            return _Task(self, self._client.submit(_on_worker, self._model, sorted(threads), work, chunk, pure=False))
 
-        def result(self) -> R:
-            while True:
-                try:
-                    return self.future.result(timeout=5)
-                except TimeoutError:
-                    threads()
-
-    with client:
-        workers = threads()
-        log.info(f"Running on {len(workers)} workers with {sum(workers.values())} threads.")
-        options = asdict(classifier.serving) | asdict(classifier.reader.reading)
-        job = str(classifier.model.path.resolve()), classifier.identity["model"], options, sorted(workers)
         try:
-            yield from in_order(Watched, chunks, max(64, 4 * sum(workers.values())))  # type: ignore[arg-type]
+            yield from in_order(submit, chunks, max(64, 4 * sum(threads.values())))
         except distributed.KilledWorker as error:
             raise MafError(
                 "One chunk killed every worker that took it. See their logs, and their memory limit."
             ) from error
         except (distributed.CancelledError, distributed.comm.CommClosedError) as error:  # type: ignore[attr-defined]
-            raise MafError(f"The scheduler at {address} was lost. Start it again, and go on with --resume.") from error
+            raise MafError(
+                f"The scheduler at {self._address} was lost. Start it again, and go on with --resume."
+            ) from error
+
+    def wait_for_workers(self) -> dict[str, int]:
+        """The threads of each worker, by its address."""
+        try:
+            self._client.wait_for_workers(1, _SECONDS_WITHOUT_WORKERS)
+        except TimeoutError as error:
+            raise MafError(f"The scheduler at {self._address} has no worker. Start some with dask worker.") from error
+        return dict(self._client.nthreads())  # type: ignore[arg-type]
+
+    def close(self) -> None:
+        self._client.close()
 
 
-def _on_worker(
-    path: str, digest: str, options: dict[str, Any], workers: list[str], work: Callable[[Classifier, T], R], chunk: T
-) -> R:
-    import distributed
+class _Task:
+    """A future that does not wait for ever on a cluster that has lost all its workers."""
 
-    with _loading:
-        if (key := repr((digest, options))) not in _loaded:
-            worker = distributed.get_worker()
-            host = worker.address.rpartition(":")[0]
-            before = sum(other < worker.address and other.rpartition(":")[0] == host for other in workers)
-            own = {"threads": worker.state.nthreads, "gpu": before % max(1, gpu_count())}
-            classifier = Classifier(path, **options | own)
-            if classifier.identity["model"] != digest:
-                raise MafError(f"{path} on {worker.address} is another model than the job's. Copy it there again.")
-            classifier.backend()
-            _loaded.clear()
-            _loaded[key] = classifier
-        classifier = _loaded[key]
-    return work(classifier, chunk)
+    def __init__(self, cluster: Cluster, future: Any) -> None:
+        self._cluster, self._future = cluster, future
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def cancel(self) -> None:
+        self._future.cancel()
+
+    def result(self) -> Any:
+        while True:
+            try:
+                return self._future.result(timeout=5)
+            except TimeoutError:
+                self._cluster.wait_for_workers()
+
+
+_opening = threading.Lock()
+_sessions: dict[_Model, Session] = {}
+
+
+def _on_worker(model: _Model, workers: list[str], work: Callable[[Session, T], R], chunk: T) -> R:
+    with _opening:
+        if model not in _sessions:
+            _sessions.clear()
+            _sessions[model] = _open_session(model, workers)
+        session = _sessions[model]
+    return work(session, chunk)
+
+
+def _open_session(model: _Model, workers: list[str]) -> Session:
+    worker = distributed.get_worker()
+    stored = open_model(model.path)
+    if digest(stored.path) != model.digest:
+        raise MafError(f"{model.path} on {worker.address} is another model than the job's. Copy it there again.")
+    host = worker.address.rpartition(":")[0]
+    before_on_host = sum(other < worker.address and other.rpartition(":")[0] == host for other in workers)
+    runtime = replace(model.runtime, threads=worker.state.nthreads, gpu=before_on_host % max(1, gpu_count()))
+    return Predictor(stored, runtime, model.imagery).session(None, threads=1)  # Dask brings the threads.

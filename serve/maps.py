@@ -1,170 +1,160 @@
-"""The files of a map: classes and confidence as cloud-optimised GeoTIFFs, class names, a preview, and cells as rows."""
+"""Writing a map from its cells: classes and confidence as GeoTIFFs, class names, a preview, and cells as rows."""
 
 import hashlib
-import itertools
 import json
 from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
-import rasterio
-import rasterio.shutil
 from rasterio import Affine
-from rasterio.errors import RasterioError
 
-from ..core.errors import ImageError, MafError, first_line
-from ..core.files import aside
-from ..core.journal import publish
-from ..imagery import ground, raster
+from ..core.errors import MafError
+from ..core.files import publish, scratch_for
+from ..core.tasks import UNCERTAIN, Results, Task
+from ..imagery import ground
+from ..imagery.gdal import open_gdal, writing
 from ..imagery.scene import Scene
-from ..imagery.windows import Axis
+from ..imagery.sources import FileSource
+from ..imagery.windows import WindowGrid
 from . import preview
-from .results import UNCERTAIN, VECTORS, Columns
+from .blending import CellRow
+from .cog import write_cog
+from .map_files import CONFIDENCE_BAND, JOB_TAG, NO_CONFIDENCE, MapFiles
+from .preview import LegendEntry, one_line
+from .table import Table
 
-Areas = tuple[dict[str, float], str]
-_NO_CONFIDENCE = -1
 
-
-def files_of(path: Path) -> list[Path]:
-    """Confidence, preview, class names, and last the map itself, whose presence then means that all are there."""
-    return [path.with_suffix(".confidence.tif"), path.with_suffix(".preview.png"), Path(f"{path}.aux.xml"), path]
+class Areas(NamedTuple):
+    by_class: dict[str, float]
+    unit: str
 
 
 @dataclass(frozen=True)
-class Output:
-    """`job` holds all that decides the probabilities. `table` is where the cells also go, if anywhere."""
+class MapWriter:
+    """`identity` holds all that decides the probabilities. The cells also go to `table`, if that has an `out`."""
 
-    path: Path
-    table: Path | None
-    columns: Columns
+    files: MapFiles
+    table: Table
+    task: Task
+    min_confidence: float
+    identity: dict[str, Any]
     overwrite: bool
-    job: dict[str, Any]
 
-    @property
+    @cached_property
     def _stamp(self) -> str:
-        return hashlib.sha256(json.dumps([self.job, asdict(self.columns)]).encode()).hexdigest()[:32]
+        return hashlib.sha256(json.dumps([self.identity, self.table.identity()]).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _nodata(self) -> int:
+        """The largest value of the map's type. The one below it is for uncertain cells."""
+        return 255 if len(self.task.classes) < 255 else 65_535
+
+    @cached_property
+    def _legend(self) -> list[LegendEntry]:
+        names, colours = self.task.classes, preview.colours(self.task.classes)
+        legend = [LegendEntry(name, value, colours[value]) for value, name in enumerate(names)]
+        uncertain = LegendEntry(UNCERTAIN, self._nodata - 1, preview.UNCERTAIN_COLOUR)
+        return [*legend, uncertain] if self.min_confidence else legend
 
     def check(self, scene: Scene) -> None:
-        if self.table and self.columns.format in VECTORS and not ground.is_on_earth(scene.crs):
+        if self.table.has_outlines and not ground.is_on_earth(scene.grid.crs):
             raise MafError(f"{scene.name} has no CRS, so its cells have no longitude and latitude. Write a CSV.")
 
     def finished(self) -> Areas | None:
         """The areas of the map, if this very job has written it already."""
-        if not all(file.exists() for file in [*files_of(self.path), *filter(None, [self.table])]):
+        if not all(path.exists() for path in (*self.files.all(), *filter(None, [self.table.out]))):
             return None
-        with raster.gdal(str(self.path)), raster.open_raster(str(self.path)) as dataset:
-            tags = dataset.tags()
-        if tags.get("MAF_JOB") == self._stamp:
-            return json.loads(tags["AREAS"]), tags["AREA_UNIT"]
+        with open_gdal(FileSource(self.files.classes)) as raster:
+            tags = raster.dataset.tags()
+        if tags.get(JOB_TAG) == self._stamp:
+            return Areas(json.loads(tags["AREAS"]), tags["AREA_UNIT"])
         if not self.overwrite:
-            raise MafError(f"{self.path} was made with another model, scene or settings. Replace it with --overwrite.")
+            raise MafError(
+                f"{self.files.classes} was made with another model, scene or settings. Replace it with --overwrite."
+            )
         return None
 
-    def write(self, scene: Scene, rows: Axis, columns: Axis, cells: Iterable[tuple[np.ndarray, np.ndarray]]) -> Areas:
-        """`cells` gives, row by row, the probabilities (zeros for nodata) and valid share of each cell."""
-        with aside(self.path) as scratch:
-            confidence, picture, names, classes = made = files_of(scratch)
-            listed = scratch.with_name("cells")
-            try:
-                with rasterio.Env(GDAL_CACHEMAX=64 << 20):
-                    areas = self._draw(scene, rows, columns, cells, classes, confidence, listed)
-                    preview.draw(classes, picture, Path(scene.name).name, self._legend(), *areas)
-            except (RasterioError, ImageError) as error:
-                raise MafError(
-                    f"{self.path} cannot be written: {first_line(error)}. Check the space on the disk."
-                ) from error
-            _write_names(names, {value: name for name, (value, _) in self._legend().items()})
-            if self.table:
-                self.table.parent.mkdir(parents=True, exist_ok=True)
-                self.columns.finish(listed, self.table, self.overwrite)
-            if self.overwrite:  # So that no old map, or what QGIS kept of it, stands beside new files.
-                self.path.unlink(missing_ok=True)
-                for old, end in itertools.product((self.path, files_of(self.path)[0]), (".ovr", ".aux.xml")):
-                    Path(f"{old}{end}").unlink(missing_ok=True)
-            for finished, final in zip(made, files_of(self.path), strict=True):
+    def write(self, scene: Scene, grid: WindowGrid, cells: Iterable[CellRow]) -> Areas:
+        with scratch_for(self.files.classes) as scratch:
+            made, rows = MapFiles.at(scratch, self.task.classes), scratch.with_name("rows")
+            with writing(self.files.classes), open(rows, "wb") as rows_file:
+                areas = self._write_cells(made, rows_file, scene, grid, cells)
+            preview.draw(made.classes, made.preview, Path(scene.name).name, self._legend, *areas)
+            _write_names(made.names, self._legend)
+            if made.legend:
+                made.legend.write_text(preview.numbered_names(self._legend), "utf-8")
+            if self.table.out:
+                self.table.finish(rows, self.overwrite)
+            if self.overwrite:
+                self._remove_earlier_map()
+            for finished, final in zip(made.all(), self.files.all(), strict=True):
                 publish(finished, final, self.overwrite)
         return areas
 
-    @property
-    def _dtype(self) -> Any:
-        return np.uint8 if len(self.columns.classes) < 255 else np.uint16
+    def _remove_earlier_map(self) -> None:
+        """So that no old map, or what QGIS kept of it, stands beside new files."""
+        self.files.classes.unlink(missing_ok=True)
+        for raster in (self.files.classes, self.files.confidence):
+            for ending in (".ovr", ".aux.xml"):
+                Path(f"{raster}{ending}").unlink(missing_ok=True)
 
-    def _legend(self) -> dict[str, tuple[int, tuple[int, int, int]]]:
-        """The value and colour of each name. The type's largest value is nodata, and the next is uncertain."""
-        classes = self.columns.classes
-        legend = dict(zip(classes, enumerate(preview.colours(classes)), strict=True))
-        uncertain = {UNCERTAIN: (np.iinfo(self._dtype).max - 1, preview.UNCERTAIN_COLOUR)}
-        return legend | uncertain if self.columns.min_confidence else legend
-
-    def _draw(
-        self,
-        scene: Scene,
-        rows: Axis,
-        columns: Axis,
-        cells: Iterable[tuple[np.ndarray, np.ndarray]],
-        classes: Path,
-        confidence: Path,
-        listed: Path,
+    def _write_cells(
+        self, made: MapFiles, rows_file: BinaryIO, scene: Scene, grid: WindowGrid, cells: Iterable[CellRow]
     ) -> Areas:
-        nodata, legend, placed = np.iinfo(self._dtype).max, self._legend(), ground.is_on_earth(scene.crs)
-        transform = scene.transform @ Affine.scale(rows.stride)
-        grid = {"width": columns.cells, "height": rows.cells, "count": 1, "crs": scene.crs, "transform": transform}
-        totals = np.zeros(nodata + 1)
-        plain = [classes.with_name(name) for name in ("plain-classes", "plain-confidence")]
-        with ExitStack() as stack:
-            labels = stack.enter_context(
-                rasterio.open(plain[0], "w", "GTiff", dtype=self._dtype, nodata=nodata, **grid)
-            )
-            scores = stack.enter_context(
-                rasterio.open(plain[1], "w", "GTiff", dtype="float32", nodata=_NO_CONFIDENCE, **grid)
-            )
-            table = stack.enter_context(open(listed, "wb"))
-            labels.write_colormap(
-                1, {value: (*colour, 255) for value, colour in legend.values()} | {nodata: (0, 0, 0, 0)}
-            )
-            table.write(self.columns.header())
-            for row, (probabilities, share) in enumerate(cells):
-                best, edges = probabilities.max(axis=1), rows.edges[row : row + 2]
-                values = np.where(best < self.columns.min_confidence, nodata - 1, probabilities.argmax(axis=1))
-                values[best == 0] = nodata
-                window = (row, row + 1), (0, columns.cells)
-                labels.write(values[None].astype(self._dtype), 1, window=window)
-                scores.write(np.where(best > 0, best, _NO_CONFIDENCE)[None].astype(np.float32), 1, window=window)
-                sizes = (
-                    ground.areas(scene.transform, scene.crs, edges, columns.edges) / 1e6
-                    if placed and scene.crs
-                    else np.diff(edges) * np.diff(columns.edges)
-                )
-                totals += np.bincount(values, sizes * share, nodata + 1)
-                if self.table and best.any():
-                    table.write(self._rows(scene, edges, columns.edges, probabilities))
-            areas = {name: float(totals[value]) for name, (value, _) in legend.items()}, "km²" if placed else "pixels"
-            labels.descriptions, scores.descriptions = ("class",), ("confidence",)
-            labels.update_tags(MAF_JOB=self._stamp, AREAS=json.dumps(areas[0]), AREA_UNIT=areas[1])
-            labels.update_tags(1, **{f"CLASS_{value}": name for name, (value, _) in legend.items()})
-        for source, target, resampling in zip(plain, (classes, confidence), ("mode", "average"), strict=True):
-            rasterio.shutil.copy(
-                source, target, driver="COG", compress="deflate", resampling=resampling, bigtiff="if_safer"
-            )
+        nodata, totals = self._nodata, np.zeros(self._nodata + 1)
+        transform = scene.transform @ Affine.scale(grid.rows.stride)
+        place = {"width": grid.columns.cells, "height": grid.rows.cells, "crs": scene.grid.crs, "transform": transform}
+        with (
+            write_cog(made.classes, "mode", dtype=np.min_scalar_type(nodata), nodata=nodata, **place) as classes,
+            write_cog(made.confidence, "average", dtype="float32", nodata=NO_CONFIDENCE, **place) as confidence,
+        ):
+            palette = {entry.value: (*entry.colour, 255) for entry in self._legend}
+            classes.dataset.write_colormap(1, palette | {nodata: (0, 0, 0, 0)})
+            rows_file.write(self.table.header())
+            for row, (results, valid_shares) in enumerate(cells):
+                decisions, edges = self.task.decode(results.probabilities), grid.rows.edges[row : row + 2]
+                values = np.where(decisions.confidence < self.min_confidence, nodata - 1, decisions.answers)
+                values[~results.valid] = nodata
+                classes.append(values)
+                confidence.append(np.where(results.valid, decisions.confidence, NO_CONFIDENCE))
+                sizes = _cell_sizes(scene, edges, grid.columns.edges)
+                totals += np.bincount(values, sizes * valid_shares, nodata + 1)
+                if self.table.out and results.valid.any():
+                    rows_file.write(self._rows(scene, edges, grid.columns.edges, results))
+            unit = "km²" if ground.is_on_earth(scene.grid.crs) else "pixels"
+            areas = Areas({entry.name: float(totals[entry.value]) for entry in self._legend}, unit)
+            classes.dataset.descriptions, confidence.dataset.descriptions = ("class",), (CONFIDENCE_BAND,)
+            classes.dataset.update_tags(**{JOB_TAG: self._stamp}, AREAS=json.dumps(areas.by_class), AREA_UNIT=unit)
+            classes.dataset.update_tags(1, **{f"CLASS_{entry.value}": one_line(entry.name) for entry in self._legend})
         return areas
 
-    def _rows(self, scene: Scene, rows: np.ndarray, columns: np.ndarray, probabilities: np.ndarray) -> bytes:
+    def _rows(self, scene: Scene, row_edges: np.ndarray, column_edges: np.ndarray, results: Results) -> bytes:
         """The cells of one row that hold a result, with their centres in the scene's CRS."""
-        kept = np.flatnonzero(probabilities.any(axis=1))
-        centres = scene.transform @ ((columns[kept] + columns[kept + 1]) / 2, np.full(len(kept), rows.mean()))
-        rings = None
-        if self.columns.format in VECTORS and scene.crs:
-            every = ground.rings(scene.transform, scene.crs, rows, columns)
-            rings = [every[place] for place in kept]
-        return self.columns.encode([scene.name] * len(kept), probabilities[kept], {}, rings, centres)
+        kept = np.flatnonzero(results.valid)
+        centres = (column_edges[kept] + column_edges[kept + 1]) / 2
+        x, y = scene.transform @ (centres, np.full(len(kept), row_edges.mean()))
+        outlines = None
+        if self.table.has_outlines and scene.grid.crs:
+            every = ground.rings(scene.transform, scene.grid.crs, row_edges, column_edges)
+            outlines = [every[place] for place in kept]
+        valid_results = Results(results.probabilities[kept], results.valid[kept])
+        return self.table.encode([scene.name] * len(kept), valid_results, {}, outlines, x=x, y=y)
 
 
-def _write_names(path: Path, names: dict[int, str]) -> None:
+def _cell_sizes(scene: Scene, row_edges: np.ndarray, column_edges: np.ndarray) -> np.ndarray:
+    """In km², or in pixels for a scene that has no place on Earth."""
+    if scene.grid.crs and ground.is_on_earth(scene.grid.crs):
+        return ground.areas(scene.transform, scene.grid.crs, row_edges, column_edges) / 1e6
+    return np.diff(row_edges) * np.diff(column_edges)
+
+
+def _write_names(path: Path, legend: list[LegendEntry]) -> None:
     """GeoTIFF has no place for category names that QGIS reads, so GDAL keeps them in this sidecar."""
+    names = {entry.value: one_line(entry.name) for entry in legend}
     root = ElementTree.Element("PAMDataset")
     categories = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
     for value in range(max(names) + 1):

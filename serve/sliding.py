@@ -1,135 +1,136 @@
-"""A model sliding over one scene: chunks of windows to probabilities, and those to the cells of a map."""
+"""A model sliding over one scene: each chunk of windows is read, masked and scored."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
-from typing import Any
+import threading
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.chunks import chunked
-from ..imagery import fit
-from ..imagery.masks import AreaMask, CloudMask
-from ..imagery.pixels import Values, clean, finish, gaps, mostly_missing
+from ..core.tasks import Results
+from ..imagery.checks import is_photo
+from ..imagery.masks import Mask
+from ..imagery.nodata import empty_pixels
+from ..imagery.preprocessing import Preprocessor
 from ..imagery.scene import Scene
-from ..imagery.windows import Axis
-from .classifier import Classifier
+from ..imagery.stats import IMAGES_TO_CHECK, ImageStats
+from ..imagery.values import Values, rescale, to_input
+from ..imagery.windows import Block, WindowGrid
+from ..runtime.predictor import Session
 
-_MOST_PLACES_CHECKED = 40
-Chunk = tuple[range, range]
+_MOST_PLACES_CHECKED, _WINDOWS_A_PLACE = 40, 8
+
+
+class WindowChunk(NamedTuple):
+    """Some or all of the windows of a block, counted in reading order."""
+
+    block: Block
+    numbers: range
+
+
+class ScoredWindows(NamedTuple):
+    """A block's last chunk also has `valid_shares`: the share of usable pixels in each cell that the block owns."""
+
+    results: Results
+    valid_shares: np.ndarray | None
+
+
+class _BlockPixels(NamedTuple):
+    """`values` is None where all is masked. `unusable` (rows, columns) is nodata or masked; None if nothing is."""
+
+    values: Values | None
+    unusable: np.ndarray | None
+
+    def is_usable(self, place: tuple[slice, slice]) -> bool:
+        """Whether at least half of a window is."""
+        return self.unusable is None or 2 * int(np.count_nonzero(self.unusable[place])) <= self.unusable[place].size
+
+
+class _SharedBlock:
+    """The pixels of the latest block that is worked on in several chunks, so that it is decoded once."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.latest: tuple[Block, _BlockPixels] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _SharedBlock, ()
 
 
 @dataclass(frozen=True)
-class Slide:
+class SlidingWindows:
     """All that a chunk needs, wherever it runs."""
 
     scene: Scene
-    rows: Axis
-    columns: Axis
-    mask: CloudMask | AreaMask | None
+    grid: WindowGrid
+    masks: tuple[Mask, ...]
+    _shared: _SharedBlock = field(default_factory=_SharedBlock)
 
+    def anywhere(self) -> "SlidingWindows":
+        return replace(self, scene=self.scene.anywhere())
 
-def check_scene(classifier: Classifier, slide: Slide) -> None:
-    """Compare windows from a few places with the card: each place costs a whole block of the file."""
-    scene, inputs, profiles = slide.scene, classifier.card.inputs, []
-    if not fit.is_photo(scene.layout, scene.plan, inputs) and not classifier.reader.reading.skip_checks:
-        down, across = len(slide.rows.starts), len(slide.columns.starts)
-        for place in range(_MOST_PLACES_CHECKED):
-            # From the centre, in irrational steps, which spread evenly however many are taken.
-            top, left = int((0.5 + place * 0.755) % 1 * down), int((0.5 + place * 0.570) % 1 * across)
-            chunk = range(top, top + 1), range(max(0, left - 4), min(left + 4, across))
-            seen = _windows(slide, chunk, _read(slide, chunk))
-            profiles += [fit.profile(*values) for _, values in seen if not mostly_missing(values)]
-            if len(profiles) >= fit.SAMPLE:
-                break
-    fit.check_sample(scene.name, scene.layout, scene.plan, np.array(profiles), inputs, classifier.reader.reading)
+    def score(self, session: Session, chunk: WindowChunk) -> ScoredWindows:
+        """A window that is more than half nodata or masked is not run, and has no valid result."""
+        block, numbers = chunk
+        pixels = self._read(block) if len(numbers) == block.windows else self._read_once(block)
+        usable = (each for each in enumerate(self.grid.places(block, numbers)) if pixels.is_usable(each[1]))
+        inputs = session.predictor.card.inputs
+        results = Results.empty(len(numbers), len(session.predictor.classes))
+        for batch in chunked(usable, session.backend.batch):
+            windows = [to_input(self._window(pixels, place), inputs) for _, place in batch]
+            results.set([number for number, _ in batch], session.backend.run(np.stack(windows)))
+        return ScoredWindows(results, self._valid_shares(block, pixels) if numbers.stop == block.windows else None)
 
+    def check(self, preprocessor: Preprocessor) -> None:
+        """Compare windows from a few places with the card: each place costs a whole block of the file."""
+        selection, stats = self.scene.selection, []
+        if not is_photo(selection, preprocessor.inputs) and not preprocessor.options.skip_checks:
+            for block in self._sample_blocks():
+                pixels = self._read(block)
+                places = self.grid.places(block, range(block.windows))
+                stats += [ImageStats.of(self._window(pixels, place)) for place in places if pixels.is_usable(place)]
+                if len(stats) >= IMAGES_TO_CHECK:
+                    break
+        preprocessor.check_stats(self.scene.name, selection, stats)
 
-def _read(slide: Slide, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """The stored values under a chunk, the pixels that the file hides, and those that the mask leaves out."""
-    rows, columns = slide.rows.extent(chunk[0]), slide.columns.extent(chunk[1])
-    masked = slide.mask.hidden(slide.scene, rows, columns) if slide.mask else None
-    if masked is not None and masked.all():
-        return np.broadcast_to(np.zeros((), np.uint8), (*masked.shape, len(slide.scene.plan.indexes))), masked, None
-    return *slide.scene.read(rows, columns), masked
+    def _sample_blocks(self) -> list[Block]:
+        """From the centre, in irrational steps, which spread evenly however many are taken."""
+        down, across = len(self.grid.rows.starts), len(self.grid.columns.starts)
+        half, blocks = _WINDOWS_A_PLACE // 2, []
+        for step in range(_MOST_PLACES_CHECKED):
+            row, column = int((0.5 + step * 0.755) % 1 * down), int((0.5 + step * 0.570) % 1 * across)
+            blocks.append(Block(range(row, row + 1), range(max(0, column - half), min(column + half, across))))
+        return list(dict.fromkeys(blocks))
 
+    def _read(self, block: Block) -> _BlockPixels:
+        rows, columns = self.grid.extent(block)
+        hidden = [mask.hidden(self.scene, rows, columns) for mask in self.masks]
+        if hidden and (masked := np.any(hidden, axis=0)).all():
+            return _BlockPixels(None, masked)
+        values = self.scene.read(rows, columns)
+        if values.missing is not None:
+            hidden.append(empty_pixels(values.missing))
+        return _BlockPixels(values, np.any(hidden, axis=0) if hidden else None)
 
-def _windows(
-    slide: Slide, chunk: Chunk, read: tuple[np.ndarray, Any, Any]
-) -> Iterator[tuple[tuple[slice, slice], Values]]:
-    """Each window's place in what was read, and its values."""
-    (stored, hidden, _), tile = read, slide.rows.tile
-    tops, lefts = (
-        axis.starts[run.start : run.stop] for axis, run in zip((slide.rows, slide.columns), chunk, strict=True)
-    )
-    for top in (tops - tops[0]).tolist():
-        for left in (lefts - lefts[0]).tolist():
-            at = slice(top, top + tile), slice(left, left + tile)
-            yield at, clean(stored[at], None if hidden is None else hidden[at], slide.scene.plan)
+    def _read_once(self, block: Block) -> _BlockPixels:
+        shared = self._shared
+        with shared.lock:
+            if shared.latest is None or shared.latest[0] != block:
+                shared.latest = block, self._read(block)
+            return shared.latest[1]
 
+    def _window(self, pixels: _BlockPixels, place: tuple[slice, slice]) -> Values:
+        """A scene smaller than a tile is mirrored out to one, which keeps its scale and texture."""
+        assert pixels.values
+        data, missing = rescale(pixels.values.crop(*place), self.scene.selection)
+        tile = self.grid.rows.tile
+        if data.shape[:2] != (tile, tile):
+            pad = (0, tile - data.shape[0]), (0, tile - data.shape[1]), (0, 0)
+            data = np.pad(data, pad, "symmetric")
+            missing = None if missing is None else np.pad(missing, pad, "symmetric")
+        return Values(data, missing)
 
-def score_chunk(slide: Slide, classifier: Classifier, chunk: Chunk) -> bytes:
-    """Float32: the probabilities of each window (zeros for one left out), then the valid share of each owned cell."""
-    backend, inputs, read = classifier.backend(), classifier.card.inputs, _read(slide, chunk)
-    unusable = np.zeros(read[0].shape[:2], bool) if read[2] is None else read[2].copy()
-    scores = np.zeros((len(chunk[0]) * len(chunk[1]), len(classifier.classes)), np.float32)
-
-    def usable() -> Iterator[tuple[int, np.ndarray]]:
-        for number, (at, values) in enumerate(_windows(slide, chunk, read)):
-            if values.missing is not None:
-                unusable[at] |= gaps(values.missing)
-            if 2 * np.count_nonzero(unusable[at]) <= unusable[at].size:
-                yield number, finish(_padded(values, inputs.tile), inputs)
-
-    for batch in chunked(usable(), backend.batch):
-        numbers, pixels = zip(*batch, strict=True)
-        scores[list(numbers)] = backend.run(np.stack(pixels))
-    valid = ~unusable
-    for dimension, (axis, run) in enumerate(zip((slide.rows, slide.columns), chunk, strict=True)):
-        cells = axis.owned(run)
-        edges = axis.edges[cells.start : cells.stop + 1] - axis.starts[run.start]
-        sums = np.add.reduceat(valid.swapaxes(0, dimension)[: edges[-1]], edges[:-1], dtype=np.float32)
-        valid = (sums / np.diff(edges)[:, None]).swapaxes(0, dimension)
-    return scores.tobytes() + valid.astype(np.float32).tobytes()
-
-
-def _padded(values: Values, tile: int) -> Values:
-    """A scene smaller than a tile is mirrored out to one, which keeps its scale and texture."""
-    if values.data.shape[:2] == (tile, tile):
-        return values
-    pad = (0, tile - values.data.shape[0]), (0, tile - values.data.shape[1]), (0, 0)
-    return Values(
-        np.pad(values.data, pad, "symmetric"),
-        None if values.missing is None else np.pad(values.missing, pad, "symmetric"),
-    )
-
-
-def blend_cells(path: Path, slide: Slide, chunks: list[Chunk], classes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Row by row, each cell's probabilities (zeros for nodata) and valid share. Windows vote by what they cover."""
-    (above, down), (beside, across) = slide.rows.shares, slide.columns.shares
-    votes: dict[int, np.ndarray] = {}
-    valid: dict[int, np.ndarray] = {}
-    with open(path, "rb") as file:
-
-        def take(*shape: int) -> np.ndarray:
-            return np.fromfile(file, np.float32, int(np.prod(shape))).reshape(shape)
-
-        bands = groupby(chunks, lambda chunk: chunk[0])
-        for row in range(slide.rows.cells):
-            while above[row, -1] not in votes:
-                rows, band = next(bands)
-                cells = slide.rows.owned(rows)
-                parts = [
-                    (take(len(rows), len(run), classes), take(len(cells), len(slide.columns.owned(run))))
-                    for _, run in band
-                ]
-                scores, shares = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-                votes |= {
-                    at: np.einsum("cv,cvk->ck", across, line[beside]) for at, line in zip(rows, scores, strict=True)
-                }
-                valid |= dict(zip(cells, shares, strict=True))
-            total = np.tensordot(down[row], [votes[at] for at in above[row]], 1)
-            share = valid.pop(row)
-            yield total / total.sum(axis=1, keepdims=True).clip(1e-12) * (share >= 0.5)[:, None], share
-            votes.pop(above[row, 0] - 1, None)
+    def _valid_shares(self, block: Block, pixels: _BlockPixels) -> np.ndarray:
+        if pixels.unusable is None:
+            return np.ones(self.grid.owned_shape(block), np.float32)
+        return self.grid.cell_means(block, ~pixels.unusable)

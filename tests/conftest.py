@@ -1,22 +1,24 @@
 import os
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import ROOT, TINY, spectral_tile, write_tif
 
 from maf.export import export
-from maf.serve.backends import gpu_count
+from maf.runtime.backends import gpu_count
 from maf.train import train
 from maf.workflows.synthetic import draw_tiles
 
-os.environ.setdefault("HF_HUB_OFFLINE", "1")
+DATA = Path(os.environ.get("MAF_TEST_DATA") or ROOT.parent / "shared/data")
 
 
 def pytest_configure(config):
     if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
         # Workers that each spin on every core would take many times as long.
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ["LOCAL_WORLD_SIZE"] = str(workers)  # Training then shares the cores out, as under torchrun.
         import torch
 
         torch.set_num_threads(max(1, os.cpu_count() // workers))
@@ -35,19 +37,35 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
-    """Unpacks an archive of public data, if the folder of them lies beside the checkout."""
-    folder = tmp_path_factory.mktemp("real")
+    """A public data set by name: a folder or a .tar.xz archive in `$MAF_TEST_DATA`."""
+    unpacked = tmp_path_factory.mktemp("real")
 
-    def unpack(name):
-        archive = ROOT.parent / "shared/data" / f"{name}.tar.xz"
+    def find(name):
+        archive = DATA / f"{name}.tar.xz"
+        if (DATA / name).is_dir():
+            return DATA / name
         if not archive.exists():
-            pytest.skip(f"needs ../shared/data/{archive.name}")
-        if not (folder / name).exists():
+            pytest.skip(f"needs {name} in $MAF_TEST_DATA: see docs/architecture.md")
+        if not (unpacked / name).exists():
             with tarfile.open(archive) as file:
-                file.extractall(folder, filter="data")
-        return folder / name
+                file.extractall(unpacked, filter="data")
+        return unpacked / name
 
-    return unpack
+    return find
+
+
+@pytest.fixture(scope="session")
+def imagenet():
+    """The ImageNet weights that the docs' examples start from, downloaded as a user's are."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return [
+            hf_hub_download(f"timm/{name}", "model.safetensors")
+            for name in ("resnet18.tv_in1k", "efficientnet_b0.ra_in1k")
+        ]
+    except Exception as error:
+        pytest.skip(f"needs Hugging Face, for ImageNet weights: {error}")
 
 
 @pytest.fixture(scope="session")

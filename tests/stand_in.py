@@ -13,8 +13,8 @@ import numpy as np
 import tensorrt_rtx
 from cuda.bindings import runtime as real_cuda
 
-from maf.serve import backends, engines
-from maf.serve.backends import with_onnxruntime, with_tensorrt
+from maf.runtime import backends, engines
+from maf.runtime.backends import with_onnxruntime, with_tensorrt
 
 OK = real_cuda.cudaError_t.cudaSuccess
 

@@ -10,10 +10,14 @@ from pathlib import Path
 import numpy as np
 from click.testing import CliRunner
 
-from maf.core.card import Architecture, Band, Card, Inputs
-from maf.export.cli import command as export_command
-from maf.serve.cli import eval_command, infer_command
-from maf.train.cli import command as train_command
+from maf.core.card import Architecture, Band, Card, Inputs, TrainingFiles
+from maf.evaluation.cli import eval_command
+from maf.export.cli import export_command
+from maf.imagery.options import ImageryOptions
+from maf.imagery.preprocessing import Preprocessor
+from maf.imagery.sources import FileSource
+from maf.serve.cli import infer_command
+from maf.train.cli import train_command
 from maf.workflows.cli import demo_command, study_command
 from maf.workflows.synthetic import draw_tile
 
@@ -89,14 +93,20 @@ def spectral_tile(label, random, size=16):
     return values.astype(np.uint16)
 
 
-def inputs_of(bands=3, size=16, dtype="uint8", **changes):
+def inputs_of(bands=3, size=16, dtype="uint8", stored=None, **changes):
     colours = ("red", "green", "blue") if bands == 3 else (None,) * bands
     described = tuple(Band(None, colour, 100.0, 50.0, (0, 10, 100, 200, 255)) for colour in colours)
     return Inputs(
         **{"bands": described, "size": size, "dtype": dtype, "tile": size, "longest": size}
-        | {"stored": dtype, "stored_bands": bands}
+        | {"files": TrainingFiles(stored or dtype, bands)}
         | changes
     )
+
+
+def model_inputs(paths, inputs, **options):
+    """Files as a model with these `inputs` takes them."""
+    preprocessor = Preprocessor(inputs, ImageryOptions().updated(options))
+    return np.stack([preprocessor.model_input(FileSource(path)) for path in paths])
 
 
 def card_of(model="resnet18", activations=("sigmoid", "relu", "mish"), bands=3, size=64, **plan):

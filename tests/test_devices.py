@@ -9,8 +9,9 @@ from maf.core.stored import open_model
 from maf.export import export
 from maf.models import MAF, weights
 from maf.models.branches import plain
-from maf.serve import Classifier, probes
-from maf.serve.backends import is_installed, with_torch
+from maf.runtime import probes
+from maf.runtime.backends import is_installed, with_torch
+from maf.serve import Classifier
 from maf.train import train
 
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

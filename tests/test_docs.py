@@ -1,64 +1,102 @@
-"""The examples of the docs run, in the order of their page, on tiny data and with tiny networks."""
+"""The examples of the docs run as they are written, in the order of their page, on small drawn data."""
 
+import itertools
 import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
+import pyogrio
 import pytest
-from rasterio.warp import transform_geom
-from support import ROOT, TINY_FLAGS, maf
+import rasterio
+import shapely
+from support import COMMANDS, ROOT, maf, rows, write_shapes
 
-from maf.workflows.synthetic import draw_scene
+from maf.core.stored import open_model
+from maf.serve import Classifier
+from maf.workflows.synthetic import CLASSES, draw_scene, draw_tiles
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
-SMALL = {
-    "train": [*TINY_FLAGS, "--image-size", 32],
-    "study": ["--config", "tiny.toml"],
-    "export": [],
-    "infer": [],
-    "eval": [],
-}
+
+
+@pytest.fixture
+def truth(spectral_tiles, tmp_path, monkeypatch):
+    """A folder with the data that the pages speak of, and nothing that they make. Gives the classes of its scene."""
+    monkeypatch.chdir(tmp_path)
+    for seed, (folder, each) in enumerate({"eurosat-rgb/train": 12, "eurosat-rgb/val": 5, "tiles": 5}.items()):
+        draw_tiles(Path(folder), each, seed)
+    for path in sorted(spectral_tiles.glob("*/?.tif")):
+        Path("eurosat-ms", path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, Path("eurosat-ms", path.parent.name))
+    classes = draw_scene(Path("scene.tif"), 0, 6, 10)
+    corners = [(CLASSES[classes[y, x]], 500_000 + 320 * x, 20_000 - 320 * y) for y, x in np.ndindex(5, 10)]
+    write_shapes(Path("areas.geojson"), [(label, shapely.box(x, y - 320, x + 320, y)) for label, x, y in corners])
+    return classes
+
+
+def check_output(command, path, arguments, truth):
+    """That what a command made is right, and not just there."""
+    if command == "train":
+        assert json.loads((path / "metrics.json").read_text())["accuracy"] >= (0.7 if "-ms" not in path.name else 0)
+        assert open_model(path).card.classes in (CLASSES, ("dry", "wet"))
+    elif command == "eval":
+        assert json.loads((path / "metrics.json").read_text())["accuracy"] >= 0.9
+    elif command == "study":
+        assert [float(row["accuracy"]) > 70 for row in rows(path / "study.csv")] == [True, True]
+    elif path.suffix == ".engine":
+        assert open_model(path).card.precision == "fp16" and path.stat().st_size > 100_000
+    elif command == "export":
+        assert np.mean([each.label in each.path for each in Classifier(path).predict("tiles")]) >= 0.7
+    elif path.suffix == ".tif":
+        cells = rasterio.open(path).read(1)
+        assert (cells != 255).mean() > 0.8
+        if arguments[0] != "eurosat-rgb" and cells.shape == truth.shape:
+            assert (cells == truth).mean() >= 0.7
+    elif path.suffix == ".csv":
+        assert np.mean([row["label"] in row["path"] for row in rows(path)]) >= 0.7
+    elif path.suffix == ".gpkg":
+        assert pyogrio.read_info(path)["features"] == 10 * 20
+    else:
+        import pyarrow.parquet
+
+        assert pyarrow.parquet.read_table(path).column("label").to_pylist() == sorted(5 * CLASSES)
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
-def test_examples_run(page, run, model, tiles, spectral_tiles, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, source in {
-        "eurosat-rgb": tiles,
-        "tiles": tiles / "val",
-        "eurosat-ms": spectral_tiles,
-        "run": run,
-    }.items():
-        shutil.copytree(source, name)
-    shutil.copy(model, "model.onnx")
-    draw_scene(tmp_path / "scene.tif", 0, 4, 8)
-    features = []
-    for number in range(4):
-        left = 500_000 + 640 * number
-        ring = [(left, 20_000), (left + 640, 20_000), (left + 640, 18_720), (left, 18_720), (left, 20_000)]
-        geometry = transform_geom("EPSG:32631", "EPSG:4326", {"type": "Polygon", "coordinates": [ring]})
-        features.append({"type": "Feature", "properties": {"label": "ab"[number % 2]}, "geometry": geometry})
-    (tmp_path / "areas.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
-    (tmp_path / "tiny.toml").write_text('weights = "none"\nstages = 1\nepochs = 1\nimage_size = 16')
-
+def test_examples_run(page, run, model, truth, request):
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":
             exec(code, {})
             continue
         for line in code.replace("\\\n", "").splitlines():
             command, *arguments = shlex.split(line, comments=True)
+            command = command.removeprefix("maf-")
             if "tensorrt" in arguments:
                 pytest.importorskip("tensorrt_rtx")
-            maf(name := command.removeprefix("maf-"), *arguments, *SMALL[name], "--overwrite")
-            assert all(
-                (tmp_path / arguments[at + 1]).exists()
-                for at, word in enumerate(arguments)
-                if word in ("--out", "--map")
-            )
+            if command in ("train", "study"):
+                request.getfixturevalue("imagenet")
+            if arguments[0] == "run" and not Path("run").exists():  # Another page made it.
+                shutil.copytree(run, "run")
+            if arguments[0] == "model.onnx" and not Path("model.onnx").exists():
+                shutil.copy(model, "model.onnx")
+            outputs = [Path(value) for flag, value in itertools.pairwise(arguments) if flag in ("--out", "--map")]
+            assert not any(path.exists() for path in outputs)
+            printed = maf(command, *arguments).stdout
+            assert outputs or "Parity passed" in printed or printed.startswith("path,label")
+            for path in outputs:
+                check_output(command, path, arguments, truth)
+
+
+def test_every_flag_in_the_docs_is_one_of_a_command():
+    ours = {flag for command in COMMANDS.values() for parameter in command.params for flag in parameter.opts}
+    for page in PAGES:
+        prose = re.sub(r"```console.*?```", "", page.read_text(), flags=re.DOTALL)
+        assert set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", prose)) <= {*ours, "--help", "--rehearse"}, page.name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,7 +14,6 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 from ..core.console import log
 from ..core.errors import MafError
 from ..core.files import write
-from ..core.run_record import DICTIONARY
 from ..models.baselines import SparseCoder
 from ..models.network import Network
 from .store import Store
@@ -23,8 +22,8 @@ _PATCHES, _IMAGES, _MOST_BANDS = 20_000, 2000, 32
 _NOISE = 0.01  # Added to each variance before whitening, so that noise is not raised to the level of signal.
 
 
-def learn_dictionary(network: Network, store: Store, rows: np.ndarray, seed: int, out: Path | None) -> None:
-    """Give the network's coder its dictionary, and draw the atoms in the run folder `out`."""
+def learn_dictionary(network: Network, store: Store, rows: np.ndarray, seed: int, drawing: Path | None) -> None:
+    """Give the network's coder its dictionary, and draw the atoms into the PNG file `drawing`."""
     coder, random = network.body, np.random.default_rng(seed)
     assert isinstance(coder, SparseCoder)
     if len(network.mean) > _MOST_BANDS:
@@ -46,8 +45,8 @@ def learn_dictionary(network: Network, store: Store, rows: np.ndarray, seed: int
     with warnings.catch_warnings(action="ignore"):  # A code that is not quite converged does no harm here.
         atoms = learner.fit((patches - centre) @ whitening).components_
     coder.set_dictionary(*(torch.tensor(values, dtype=torch.float32) for values in (centre, whitening, atoms)))
-    if out:
-        write(out / DICTIONARY, _drawn(atoms.reshape(coder.ATOMS, -1, coder.PATCH, coder.PATCH)))
+    if drawing:
+        write(drawing, _drawn(atoms.reshape(coder.ATOMS, -1, coder.PATCH, coder.PATCH)))
 
 
 def _drawn(atoms: np.ndarray, across: int = 16) -> bytes:

@@ -1,59 +1,91 @@
 """The epochs of a run: each is trained, scored and saved, until the last or an early stop."""
 
+import math
 import time
 from dataclasses import replace
-from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
+from torch import Tensor
 
 from ..core.card import Card
 from ..core.console import duration, log
 from ..core.errors import MafError
-from . import folder
-from .loop import Part, Trainer
-from .losses import fit_temperature
+from ..core.tasks import Decisions
+from ..core.tasks.scores import Scores
+from .folder import History, RunFolder
+from .loading import Split
+from .loop import Trainer
+from .losses import best_temperature
 
-History = list[dict[str, float]]
-
-
-def _is_best(balanced_accuracy: float, history: History, images: int) -> bool:
-    """An earlier epoch stands only if it leads by more than three images: less is luck, and it is less trained."""
-    top = max((row["val_balanced_accuracy"] for row in history), default=0)
-    return balanced_accuracy >= top - min(3 / images, 0.03)
+_LOGITS_AT_ONCE = 1 << 24
 
 
-def fit(trainer: Trainer, validation: Part, card: Card, out: Path, resuming: bool) -> History:
-    settings, labels = trainer.settings, torch.from_numpy(validation.labels)
+class _Validation(NamedTuple):
+    """`logits` and `soft_targets` are of all the images, or with very many classes of an even sample of them."""
+
+    scores: Scores
+    loss: float
+    logits: Tensor
+    soft_targets: Tensor
+
+
+def train_epochs(trainer: Trainer, validation: Split, card: Card, folder: RunFolder) -> History:
     history: History = []
-    if resuming:
-        state, history = folder.load_progress(out)
+    if folder.is_stopped:
+        state, history = folder.load_progress()
         trainer.restore(state)
         log.info(f"Resuming after epoch {len(history)}.")
-    for epoch in range(len(history) + 1, (settings.epochs or 0) + 1):
-        reached = [row["val_balanced_accuracy"] for row in history]
-        if 0 < settings.patience < len(reached) and max(reached[-settings.patience :]) <= max(
-            reached[: -settings.patience]
-        ):
-            log.info(f"Stopping early: no gain in {settings.patience} epochs.")
+    for epoch in range(len(history) + 1, trainer.schedule.epochs + 1):
+        if _has_stalled(history, trainer.recipe.patience):
+            log.info(f"Stopping early: no gain in {trainer.recipe.patience} epochs.")
             break
         began = time.perf_counter()
-        loss, logits = trainer.epoch(epoch), trainer.logits(validation.rows)
+        loss = trainer.epoch(epoch)
+        scores, val_loss, logits, soft_targets = _validate(trainer, validation, epoch)
+        seconds, is_best = time.perf_counter() - began, _is_best(scores, history)
+        row = {
+            "train_loss": loss,
+            "val_loss": val_loss,
+            "val_accuracy": scores.accuracy,
+            "val_balanced_accuracy": scores.balanced_accuracy,
+            "seconds": seconds,
+            "saved": float(is_best),
+        }
+        history.append({"epoch": epoch} | {name: round(value, 6) for name, value in row.items()})
+        if trainer.hardware.is_first:
+            if is_best:
+                temperature = best_temperature(trainer.task, logits, soft_targets)
+                folder.save_best(trainer.average, replace(card, temperature=temperature))
+            folder.save_progress(trainer.state(), history)
+        log.info(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {scores.accuracy:.2%}, {duration(seconds)}.")
+    return history
+
+
+def _has_stalled(history: History, patience: int) -> bool:
+    reached = [row["val_balanced_accuracy"] for row in history]
+    return 0 < patience < len(reached) and max(reached[-patience:]) <= max(reached[:-patience])
+
+
+def _is_best(scores: Scores, history: History) -> bool:
+    """An earlier epoch stands only if it leads by more than three images: less is luck, and it is less trained."""
+    top = max((row["val_balanced_accuracy"] for row in history), default=0)
+    return scores.balanced_accuracy >= top - min(3 / scores.images, 0.03)
+
+
+def _validate(trainer: Trainer, validation: Split, epoch: int) -> _Validation:
+    task, images = trainer.task, len(validation.rows)
+    trainer.settle_batch_norm()
+    parts = math.ceil(images * len(task.classes) / _LOGITS_AT_ONCE)
+    decisions, targets, loss = [], [], 0.0
+    logits = soft_targets = torch.empty(0)
+    for part in range(parts):
+        logits = trainer.logits(validation.rows[part::parts])
         if not logits.isfinite().all():
             raise MafError(f"The network's outputs stopped being finite in epoch {epoch}. Try a lower --lr.")
-        right = (logits.argmax(1) == labels).double()
-        scores = {
-            "train_loss": loss,
-            "val_loss": F.cross_entropy(logits, labels),
-            "val_accuracy": right.mean(),
-            "val_balanced_accuracy": torch.stack([right[labels == label].mean() for label in labels.unique()]).mean(),
-            "seconds": time.perf_counter() - began,
-        }
-        scores["saved"] = _is_best(float(scores["val_balanced_accuracy"]), history, len(labels))
-        history.append(row := {"epoch": epoch} | {name: round(float(score), 6) for name, score in scores.items()})
-        if not trainer.machine.rank:
-            if row["saved"]:
-                folder.save_best(out, trainer.average, replace(card, temperature=fit_temperature(logits, labels)))
-            folder.save_progress(out, trainer.state(), history)
-        log.info(f"Epoch {epoch}: loss {loss:.3f}, validation accuracy {right.mean():.2%}, {duration(row['seconds'])}.")
-    return history
+        targets.append(validation.targets[part::parts])
+        soft_targets = task.soft_targets(torch.tensor(targets[-1]))
+        loss += float(task.loss(logits, soft_targets).sum()) / images
+        decisions.append(task.decode(task.activate(logits).numpy()))
+    return _Validation(task.score(Decisions.joined(decisions), np.concatenate(targets)), loss, logits, soft_targets)

@@ -1,19 +1,20 @@
 """Losses over soft targets (batch, classes), one value an image, and the temperature that calibrates the result."""
 
+import bisect
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from ..core.tasks import Task
 
 _DISTILLATION_TEMPERATURE = 2.0
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.cross_entropy(logits, targets, reduction="none")
-
-
-def distillation(logits: Tensor, teacher: Tensor) -> Tensor:
+def distillation(task: Task, logits: Tensor, teacher: Tensor) -> Tensor:
+    """How far the softened outputs are from the teacher's: their Kullback-Leibler divergence."""
     t = _DISTILLATION_TEMPERATURE
-    return F.kl_div(F.log_softmax(logits / t, 1), F.softmax(teacher / t, 1), reduction="none").sum(1) * t * t
+    taught = task.activate(teacher / t)
+    return (task.loss(logits / t, taught) - task.loss(teacher / t, taught)) * t * t
 
 
 def _log_t(u: Tensor, t: float) -> Tensor:
@@ -39,11 +40,16 @@ def bi_tempered(logits: Tensor, targets: Tensor, t1: float, t2: float) -> Tensor
     return (targets * (_log_t(y, t1) - _log_t(p, t1)) - (y ** (2 - t1) - p ** (2 - t1)) / (2 - t1)).sum(1)
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+def best_temperature(task: Task, logits: Tensor, soft_targets: Tensor) -> float:
     """The divisor of the logits that makes the labels likeliest.
 
     As in Platt scaling, one error is assumed among the images: without it a faultless sample would ask for certainty.
     """
-    candidates = torch.logspace(-1, 0.7, 120)
-    losses = [F.cross_entropy(logits / t, labels, label_smoothing=1 / (len(labels) + 2)) for t in candidates]
-    return round(float(candidates[torch.stack(losses).argmin()]), 4)
+    candidates = torch.logspace(-1, 0.7, 120).tolist()
+    targets = task.smoothed(soft_targets, 1 / (len(logits) + 2))
+
+    def is_past_the_best(place: int) -> bool:  # The loss falls, and then rises.
+        here, further = (task.loss(logits / t, targets).mean() for t in candidates[place : place + 2])
+        return bool(here <= further)
+
+    return round(candidates[bisect.bisect_left(range(len(candidates) - 1), True, key=is_past_the_best)], 4)

@@ -1,68 +1,57 @@
 """The page that a run ends with: the validation report, the learning curves, and what each MAF became."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
 
 import torch
 
-from ..core import charts
-from ..core.reading import Reading
+from ..core.locations import short_name
 from ..core.run_record import DICTIONARY
-from ..imagery.labels import Example
+from ..core.stored import open_model
+from ..datasets.dataset import Dataset
+from ..datasets.examples import in_split
+from ..evaluation import charts
+from ..evaluation.report import Picture, write_report
+from ..evaluation.scoring import score_examples
 from ..models import weights
+from ..models.activation import MAF
 from ..models.patching import sites
-from ..serve import page
-from ..serve.classifier import Classifier
-from ..serve.evaluation import report
-from .settings import Settings
+from ..runtime.options import RuntimeOptions
+from ..runtime.predictor import Predictor
+from .folder import History, RunFolder
+from .options import HardwareOptions
 
 _NOTE = "These images chose the checkpoint and the temperature. For an unbiased score, run maf-eval on others."
 
 
-def write_report(
-    run: Path,
-    name: Path,
-    validation: Sequence[Example],
-    history: Sequence[dict[str, float]],
-    reading: Reading,
-    settings: Settings,
-) -> None:
-    classifier = Classifier(
-        run, device=settings.device, threads=settings.threads, **asdict(reading) | {"skip_checks": True}
-    )
-    sections = [page.section("Training", _curves(history))]
-    if shapes := _shapes(classifier):
-        sections.append(page.section("The learnt shape of each MAF", shapes, "The dashed line is ReLU."))
-    if (run / DICTIONARY).exists():
-        sections.append(page.section("The dictionary", page.image((run / DICTIONARY).read_bytes(), "Its atoms")))
-    report(classifier, validation, run, f"{name} on its validation split", [_NOTE], sections)
+def write_run_report(folder: RunFolder, history: History, dataset: Dataset, hardware: HardwareOptions) -> None:
+    model, runtime = open_model(folder.work), RuntimeOptions(device=hardware.device, threads=hardware.threads)
+    predictor = Predictor(model, runtime, dataset.imagery.updated({"skip_checks": True}))
+    pictures = [Picture("Training", _curves(history), "Loss and accuracy by epoch")]
+    if found := sites(weights.load(model)):
+        title, remark = "The learnt shape of each MAF", "The dashed line is ReLU."
+        pictures.append(Picture(title, _shapes(found), "Each MAF from -4 to 4", remark))
+    if (folder.work / DICTIONARY).exists():
+        pictures.append(Picture("The dictionary", (folder.work / DICTIONARY).read_bytes(), "Its atoms"))
+    evaluation = score_examples(predictor, in_split(dataset.examples, "val"))
+    title = f"{short_name(folder.out)} on its validation split"
+    write_report(folder.work, title, predictor, evaluation, [_NOTE], pictures)
 
 
-def _curves(history: Sequence[dict[str, float]]) -> str:
+def _curves(history: History) -> bytes:
     figure, (loss, accuracy) = charts.chart(8, 3, 1, 2)
+    epochs = [row["epoch"] for row in history]
     lines = {loss: ("train_loss", "val_loss"), accuracy: ("val_accuracy", "val_balanced_accuracy")}
     for axes, names in lines.items():
         for name, colour in zip(names, (charts.BLUE, charts.ORANGE), strict=True):
-            axes.plot(
-                [row["epoch"] for row in history],
-                [row[name] for row in history],
-                ".-",
-                color=colour,
-                label=name.replace("_", " "),
-            )
+            axes.plot(epochs, [row[name] for row in history], ".-", color=colour, label=name.replace("_", " "))
         axes.set_xlabel("epoch")
         axes.locator_params("x", integer=True)
         axes.legend(frameon=False)
-    return page.image(charts.png(figure), "Loss and accuracy by epoch")
+    return charts.png(figure)
 
 
 @torch.no_grad()
-def _shapes(classifier: Classifier) -> str:
-    found = sites(weights.load(classifier.model))
-    if not found:
-        return ""
+def _shapes(found: dict[str, MAF]) -> bytes:
     columns = min(len(found), 4)
     rows = math.ceil(len(found) / columns)
     figure, axes = charts.chart(2.4 * columns, 1.9 * rows, rows, columns)
@@ -78,4 +67,4 @@ def _shapes(classifier: Classifier) -> str:
         each.tick_params(labelsize=8)
     for each in axes[len(found) :]:
         each.set_visible(False)
-    return page.image(charts.png(figure), "Each MAF from -4 to 4")
+    return charts.png(figure)

@@ -1,38 +1,29 @@
 """One training run, from the data to a finished run folder."""
 
-import csv
-import hashlib
-import logging
-import os
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
 
 from ..core.card import Card
-from ..core.console import log, some
-from ..core.errors import ImageError, MafError
-from ..core.files import PathLike, claim
-from ..core.reading import Reading
-from ..core.run_record import WEIGHTS, RunRecord, read_record
+from ..core.console import log
+from ..core.errors import ImageError, MafError, is_out_of_memory
+from ..core.files import PathLike, claim_folder
+from ..core.run_record import DICTIONARY, METRICS, REPORT
 from ..core.stored import open_model
-from ..imagery.find import find_images
-from ..imagery.labels import Example, read_labels
-from ..imagery.pixels import Reader
-from ..models import weights
-from ..models.baselines import BASELINES, SparseCoder
-from . import defaults, folder, splits, start, survey
-from .epochs import History, fit
-from .hardware import Hardware, hardware
-from .loop import UNLABELLED, Part, Teacher, Trainer
-from .settings import Settings, read_config, split_options
-from .store import Store
+from ..datasets.examples import in_split
+from ..models.baselines import SparseCoder
+from . import record, start
+from .config import read_config
+from .epochs import train_epochs
+from .folder import History, RunFolder
+from .hardware import Hardware, use_hardware
+from .loading import LoadedImages
+from .loop import Trainer
+from .material import Material, gather
+from .options import RunOptions, TrainOptions
+from .schedule import resolve_schedule
 
 
 @dataclass(frozen=True)
@@ -54,170 +45,98 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
-    **options: Any,
+    **options: object,
 ) -> Run:
     """Train on `data`, and write the run folder `out`. `options` are those of `maf-train`, and outrank `config`."""
-    data, out = Path(data), Path(out)
-    options = (read_config(Path(config)) if config else {}) | options
-    work = folder.working_folder(out, resume)
-    stored = read_record(work) if resume else None
-    if stored:
-        options = stored.options | options
-    elif earlier := start.earlier_run(split_options(options)[0].weights):
-        options = start.inherited_options(earlier) | options
-    settings, reading = split_options(options)
-    if settings.model in BASELINES and settings.weights == "imagenet":
-        settings = replace(settings, weights="none")
-    start.architecture_of(settings)  # A misspelt activation need not wait for the data to be read.
+    run_options = RunOptions().updated({"config": config, "resume": resume, "overwrite": overwrite})
+    folder = RunFolder(Path(out), run_options.resume)
+    given = (read_config(run_options.config) if run_options.config else {}) | options
+    chosen = _with_inherited(given, folder)
+    start.architecture_of(chosen.network)  # A misspelt activation need not wait for the data to be read.
 
     with ExitStack() as stack:
-        machine = stack.enter_context(hardware(settings))
-        if machine.rank:
-            stack.callback(log.setLevel, log.level)
-            log.setLevel(logging.ERROR)
-        else:
-            stack.enter_context(claim(out))
-            folder.check_free(out, data, resume, overwrite)
-        tiles = Path(stack.enter_context(tempfile.TemporaryDirectory())) if settings.labels else None
-        examples = _examples(data, tiles, settings, reading)
-        inputs = _inputs(data, examples, settings)
-        run = _run(examples, tiles, inputs, out, work, settings, reading, machine, stored, report)
-        if not machine.rank:
-            folder.replace_earlier(out, work, inputs)
-        return replace(run, folder=out)
+        hardware = stack.enter_context(use_hardware(chosen.hardware))
+        stack.enter_context(_explaining_out_of_memory())
+        chosen.account_for(given)
+        if hardware.is_first:
+            folder.check_free(Path(data), may_hold_run=run_options.resume or run_options.overwrite)
+            stack.enter_context(claim_folder(folder.out))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        material = gather(Path(data), chosen, scratch, hardware.threads)
+        return _run(material, chosen, folder, hardware, report)
 
 
-def _inputs(data: Path, examples: Sequence[Example], settings: Settings) -> list[str]:
-    """Every file that the run reads."""
-    runs = [os.path.join(given, WEIGHTS) for given in (settings.weights, settings.teacher) if given]
-    named = [str(data), *filter(None, (settings.weights, settings.teacher, settings.labels))]
-    return [*named, *runs, *(example.path for example in examples), *find_images(filter(None, [settings.unlabeled]))]
+def _with_inherited(given: Mapping[str, object], folder: RunFolder) -> TrainOptions:
+    """What the user gave, over the options of the run that is resumed, or of the one that `--weights` names."""
+    if folder.stored:
+        stated = {name: value for name, value in given.items() if value is not None}
+        return TrainOptions().updated(record.stored_options(folder.stored, folder.out) | stated)
+    weights = TrainOptions.declared()["weights"].checked(given.get("weights"))
+    earlier = start.earlier_run(weights)
+    return TrainOptions().updated((start.inherited_options(earlier) if earlier else {}) | dict(given))
 
 
-def _examples(data: Path, tiles: Path | None, settings: Settings, reading: Reading) -> list[Example]:
-    if tiles is None:
-        return read_labels(data)
-    from ..imagery.cutting import cut_tiles
-
-    size = settings.tile_size or settings.image_size or 64
-    return cut_tiles(data, Path(settings.labels or ""), settings.label_field, size, reading, tiles)
-
-
-def _prepare(
-    examples: list[Example], settings: Settings, reading: Reading, threads: int
-) -> tuple[list[Example], Card, str, list[ImageError]]:
-    """The usable examples with their splits, the card, a digest of the data, and the errors of the rest."""
-    paths = list(dict.fromkeys(example.path for example in examples))
-    seen = [example.path for example in examples if example.split != "test"] or paths
-    inputs = survey.first_inputs(seen, reading, settings.image_size)
-    reader = Reader(inputs, replace(reading, alpha=inputs.reading.alpha, skip_checks=True))  # No sizes are known yet.
-    found = survey.look_at(paths, reader, threads)
-    looks = {path: look for path, look in found.items() if not isinstance(look, ImageError)}
-    errors = [look for look in found.values() if isinstance(look, ImageError)]
-    _warn_of(errors)
-    examples = splits.split([example for example in examples if example.path in looks], looks, settings)
-    classes = splits.classes_of(examples)
-    survey.report_flaws(examples, looks)
-    inputs = survey.measured(reader, [example for example in examples if example.split == "train"], looks)
-    content = repr([(looks[example.path].digest, example.label, example.split) for example in examples])
-    card = Card(classes, inputs, start.architecture_of(settings), notes=settings.notes)
-    return examples, card, hashlib.sha256(content.encode()).hexdigest(), errors
+@contextmanager
+def _explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MafError(
+                "Training ran out of memory. Try a smaller --batch-size, --image-size or --model."
+            ) from error
+        raise
 
 
-def _warn_of(errors: Sequence[ImageError]) -> None:
-    if errors:
-        log.warning(f"Left out {len(errors):,} images:\n  " + some(errors, 20, "\n  "))
+def _run(material: Material, options: TrainOptions, folder: RunFolder, hardware: Hardware, report: bool) -> Run:
+    teaching = record.teaching_digest(material.teacher, material.unlabelled)
+    if folder.stored:
+        record.check_unchanged(folder.stored, folder.out, options, material.dataset, teaching)
+    if folder.is_finished:
+        log.info(f"The run in {folder.out} has finished already.")
+        history, errors = folder.read_history(), []
+    else:
+        history, errors = _train(material, options, folder, hardware, teaching, report)
+    hardware.wait_for_all()
+    if hardware.is_first:
+        if not folder.is_finished:
+            if report:
+                from .report import write_run_report
+
+                write_run_report(folder, history, material.dataset, options.hardware)
+            folder.finish(history)
+        folder.replace_earlier(material.files())
+    hardware.wait_for_all()
+    accuracy = [row["val_accuracy"] for row in history if row["saved"]][-1]
+    return Run(folder.out, open_model(folder.out).card, accuracy, history, tuple(map(str, errors)))
 
 
-def _run(
-    examples: list[Example],
-    tiles: Path | None,
-    inputs: Sequence[str],
-    final: Path,
-    out: Path,
-    settings: Settings,
-    reading: Reading,
-    machine: Hardware,
-    stored: RunRecord | None,
-    report: bool,
-) -> Run:
-    examples, card, content, errors = _prepare(examples, settings, reading, machine.threads)
-    images = sum(example.split == "train" for example in examples)
-    settings = settings.for_data(images, card.inputs.size)
-    if stored:
-        folder.check_unchanged(stored, folder.options_of(settings, reading), card, content)
-    resuming = stored is not None and (out / folder.STATE).exists()
-    if stored and not resuming and (out / folder.HISTORY).exists():
-        log.info(f"The run in {out} has finished already.")
-        with open(out / folder.HISTORY, newline="") as file:
-            return _result(
-                out if (out / WEIGHTS).exists() else final,
-                [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)],
-                [],
-            )
-    network, card = start.start_network(card, settings, resuming)
-    settings = defaults.for_network(settings, network, card, images)
-    teaching = start.open_teacher(settings.teacher, card, examples) if settings.teacher else None
-    held = {os.path.abspath(example.path) for example in examples if example.split != "train"}
-    unlabelled = [path for path in find_images(filter(None, [settings.unlabeled])) if os.path.abspath(path) not in held]
-    paths = list(dict.fromkeys([example.path for example in examples if example.split != "test"] + unlabelled))
+def _train(
+    material: Material, options: TrainOptions, folder: RunFolder, hardware: Hardware, teaching: str, report: bool
+) -> tuple[History, list[ImageError]]:
+    """The history of the epochs, and the errors of the images that were left out."""
+    dataset, seed = material.dataset, options.recipe.seed
+    network, card = start.start_network(material.card, options.network, seed, folder.is_stopped)
+    schedule = resolve_schedule(options, network, card, len(in_split(dataset.examples, "train")))
+    learns_dictionary = isinstance(network.body, SparseCoder) and not folder.is_stopped
 
-    with ExitStack() as stack:
-
-        @cache
-        def store_at(size: int) -> Store:
-            reader = Reader(replace(card.inputs, size=size), replace(reading, alpha=card.inputs.reading.alpha))
-            return stack.enter_context(closing(Store(paths, reader, machine.threads, final.parent)))
-
-        store = store_at(card.inputs.size)
-        teacher = teaching and Teacher(
-            weights.load(teaching).requires_grad_(False), store_at(teaching.card.inputs.size)
-        )
-        _warn_of(store.errors)
-        training, validation = (_part(examples, name, card, store) for name in ("train", "val"))
-        if len(training.rows) < 2 or not len(validation.rows):
-            raise MafError("Too few images are left to train and validate on. Correct those named above.")
-        spare = np.array([store.rows[path] for path in unlabelled if path in store.rows], int)
-        everything = Part(
-            np.append(training.rows, spare), np.append(training.labels, [UNLABELLED] * len(spare)).astype(int)
-        )
-        machine.wait_for_all()
-        if not resuming and not machine.rank:
-            record = RunRecord(folder.options_of(settings, reading), card.classes, content, ())
-            folder.begin(final, out, record, examples, tiles, report, inputs)
-        if isinstance(network.body, SparseCoder) and not resuming:
+    with closing(LoadedImages(material, network.task, hardware.threads, folder.out)) as images, ExitStack() as stack:
+        hardware.wait_for_all()
+        if hardware.is_first and not folder.is_stopped:
+            new, contents = record.new_record(material.data, folder.out, options, schedule, dataset, images.store)
+            later = (*([REPORT, METRICS] if report else []), *([DICTIONARY] if learns_dictionary else []))
+            stack.enter_context(folder.begin(replace(new, files=later, teaching=teaching), contents, material.files()))
+        if learns_dictionary:
             from .dictionary import learn_dictionary
 
-            learn_dictionary(network, store, everything.rows, settings.seed, None if machine.rank else out)
-        trainer = Trainer(
-            network, store, everything if teacher else training, len(card.classes), settings, machine, teacher
-        )
-        precision = str(trainer.half or torch.float32).removeprefix("torch.")
+            drawing = folder.work / DICTIONARY if hardware.is_first else None
+            learn_dictionary(network, images.store, images.with_unlabelled.rows, seed, drawing)
+        training = images.with_unlabelled if images.teacher else images.training
+        trainer = Trainer(network, images.store, training, options.recipe, schedule, hardware, images.teacher)
         log.info(
-            f"Training {settings.model} on {machine.device} in {precision}: "
-            f"{len(training.rows):,} images of {len(card.classes)} classes at {card.inputs.size} px, "
-            f"{len(validation.rows):,} to validate, {settings.epochs} epochs of batch {settings.batch_size}"
-            + (", with BatchNorm frozen." if settings.batch_norm == "frozen" else ".")
+            f"Training {options.network.model} on {hardware.device} in {trainer.precision}: "
+            f"{len(images.training.rows):,} images of {len(card.classes)} classes at {card.inputs.size} px, "
+            f"{len(images.validation.rows):,} to validate, {schedule.epochs} epochs of batch {schedule.batch_size}"
+            + (", with BatchNorm frozen." if schedule.batch_norm == "frozen" else ".")
         )
-        history = fit(trainer, validation, card, out, resuming)
-    machine.wait_for_all()
-    run = _result(out, history, errors + store.errors)
-    if not machine.rank:
-        if report:
-            from .report import write_report
-
-            write_report(out, final, [each for each in examples if each.split == "val"], history, reading, settings)
-        folder.finish(out, history)
-    machine.wait_for_all()
-    return run
-
-
-def _part(examples: Sequence[Example], split: str, card: Card, store: Store) -> Part:
-    chosen = [example for example in examples if example.split == split and example.path in store.rows]
-    places = {name: place for place, name in enumerate(card.classes)}
-    return Part(np.array([store.rows[each.path] for each in chosen]), np.array([places[each.label] for each in chosen]))
-
-
-def _result(out: Path, history: History, errors: Sequence[ImageError]) -> Run:
-    accuracy = [row["val_accuracy"] for row in history if row["saved"]][-1]
-    return Run(out, open_model(out).card, accuracy, history, tuple(map(str, errors)))
+        return train_epochs(trainer, images.validation, card, folder), dataset.errors + images.store.errors

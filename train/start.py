@@ -1,6 +1,5 @@
 """The network that a run starts from, and the teacher that it learns from."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,27 +8,27 @@ import torch
 from torch import nn
 
 from ..core.card import Architecture, Card
-from ..core.console import log, some
-from ..core.errors import MafError
+from ..core.console import first_few, log
+from ..core.errors import MafError, UsageError
 from ..core.stored import StoredModel, open_model
-from ..imagery.labels import Example, run_examples
+from ..datasets.examples import Example, in_split
+from ..datasets.run_split import trained_on
 from ..models import weights
-from ..models.backbones import fit_stem, head_of, stem_of
-from ..models.baselines import BASELINES
+from ..models.backbones import adapt_stem, head_of, stem_of
 from ..models.branches import subset
 from ..models.network import Network, build, count_macs
-from .settings import Settings
+from .options import BASELINES, NAMED_WEIGHTS, NetworkOptions
 
 
-def architecture_of(settings: Settings) -> Architecture:
-    activations = () if settings.model == "sparse-coding" else subset(settings.activations)
-    return Architecture(settings.model, activations, settings.placement, settings.stages)
+def architecture_of(options: NetworkOptions) -> Architecture:
+    activations = () if options.model == "sparse-coding" else subset(options.activations)
+    return Architecture(options.model, activations, options.placement, options.stages)
 
 
 def earlier_run(source: str) -> StoredModel | None:
     """The run that `--weights` names, by its folder or its checkpoint; None for any other weights."""
     path = Path(source)
-    if source in ("imagenet", "none"):
+    if source in NAMED_WEIGHTS:
         return None
     if not path.exists():
         raise MafError(f"There are no weights at {path}. Give imagenet, none, a weights file or a run folder.")
@@ -43,25 +42,27 @@ def inherited_options(earlier: StoredModel) -> dict[str, object]:
     """What a start from an earlier run takes over, unless the options say otherwise."""
     plan = earlier.card.architecture
     shape = {"model": plan.model, "placement": plan.placement, "stages": plan.stages}
-    return shape | {"activations": ",".join(plan.activations) or "none", "image_size": earlier.card.inputs.size}
+    return shape | {"activations": plan.activations, "image_size": earlier.card.inputs.size}
 
 
-def start_network(card: Card, settings: Settings, resuming: bool) -> tuple[Network, Card]:
+def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool) -> tuple[Network, Card]:
     """The network with its first weights, and the card with its cost."""
-    earlier = None if resuming else earlier_run(settings.weights)
+    earlier = None if resuming else earlier_run(options.weights)
 
     def pretrain(backbone: nn.Module) -> None:
-        named = settings.weights == "imagenet"
-        tensors = weights.imagenet(settings.model, backbone) if named else weights.read_tensors(Path(settings.weights))
+        named = options.weights == "imagenet"
+        tensors = weights.imagenet(options.model, backbone) if named else weights.read_tensors(Path(options.weights))
         stem, bands = tensors.get(f"{stem_of(backbone)[0]}.weight"), len(card.inputs.bands)
         if stem is not None and stem.shape[1:2] == (bands,):
-            fit_stem(backbone, [None] * bands)
-        weights.fill(backbone, tensors, settings.weights)
+            adapt_stem(backbone, [None] * bands)
+        weights.fill(backbone, tensors, options.weights)
 
     card = replace(card, macs=count_macs(build(card), card))  # Refuse a wrong size before any download.
-    torch.manual_seed(settings.seed)
-    fresh = resuming or earlier or settings.weights == "none" or settings.model in BASELINES
-    network = build(card, None if fresh else pretrain, settings.maf_init)
+    torch.manual_seed(seed)
+    loads_backbone = options.is_pretrained and not resuming and not earlier
+    if loads_backbone and options.model in BASELINES:
+        raise UsageError(f"{options.model} has no backbone to load {options.weights} into. Give --weights a run of it.")
+    network = build(card, pretrain if loads_backbone else None, options.maf_init)
     if earlier:
         _require_same_bands(card, earlier, "--weights")
         tensors = weights.read_tensors(earlier.path)
@@ -72,13 +73,15 @@ def start_network(card: Card, settings: Settings, resuming: bool) -> tuple[Netwo
     return network, card
 
 
-def open_teacher(source: str, card: Card, examples: Sequence[Example]) -> StoredModel:
-    model = open_model(Path(source))
+def open_teacher(source: Path, card: Card, examples: Sequence[Example]) -> StoredModel:
+    model = open_model(source)
     if model.kind != "run":
         raise MafError(f"--teacher takes a run folder, and {source} is not one.")
     if model.card.classes != card.classes:
         odd = sorted(set(model.card.classes) ^ set(card.classes))
-        raise MafError(f"The teacher and the data differ in the classes {some(odd)}. Train the teacher on this data.")
+        raise MafError(
+            f"The teacher and the data differ in the classes {first_few(odd)}. Train the teacher on this data."
+        )
     _require_same_bands(card, model, "--teacher")
     for ours, theirs in zip(card.inputs.bands, model.card.inputs.bands, strict=True):
         if abs(ours.mean - theirs.mean) > 3 * theirs.std or not 0.1 < ours.std / theirs.std < 10:
@@ -86,8 +89,7 @@ def open_teacher(source: str, card: Card, examples: Sequence[Example]) -> Stored
                 f"The teacher was trained on values around {theirs.mean:.4g}, and the data's are around "
                 f"{ours.mean:.4g}. Pass the --bands, --scale and --offset that the teacher had."
             )
-    known = {example.path for example in run_examples(model) if example.split == "train"}
-    if seen := sum(os.path.abspath(example.path) in known for example in examples if example.split == "val"):
+    if seen := trained_on(model, in_split(examples, "val")):
         log.warning(f"The teacher was trained on {seen:,} validation images, which flatters the student.")
     return model
 
@@ -97,5 +99,5 @@ def _require_same_bands(card: Card, other: StoredModel, option: str) -> None:
     if len(ours) != len(theirs) or any(
         a.name and b.name and a.name != b.name for a, b in zip(ours, theirs, strict=True)
     ):
-        names = some([band.name or str(number) for number, band in enumerate(theirs, 1)], 16)
+        names = first_few([band.name or str(number) for number, band in enumerate(theirs, 1)], 16)
         raise MafError(f"The run in {option} takes the bands {names}, and the data has others. Choose with --bands.")

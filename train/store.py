@@ -13,37 +13,43 @@ import torch
 from ..core.chunks import chunked, in_threads
 from ..core.console import progress
 from ..core.errors import ImageError
+from ..core.files import naming
 from ..core.machine import usable_memory
-from ..imagery.pixels import Reader
-from ..imagery.workers import Workers
+from ..imagery.preprocessing import Preprocessor
+from ..imagery.sources import FileSource
+from ..imagery.workers import ParallelReader
 
 
 class Store:
     """`rows` gives the place of each path that could be read, and `errors` the cause for each other one."""
 
-    def __init__(self, paths: Sequence[str], reader: Reader, threads: int, folder: Path) -> None:
-        assert reader.inputs
-        self.inputs = reader.inputs
-        self._shape, self._dtype = reader.inputs.shape, np.dtype(reader.inputs.dtype)
-        self._bytes = int(np.prod(self._shape)) * self._dtype.itemsize
-        fits = len(paths) * self._bytes < usable_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    def __init__(self, paths: Sequence[str], preprocessor: Preprocessor, threads: int, folder: Path) -> None:
+        self.inputs = preprocessor.inputs
+        self._shape, self._dtype = preprocessor.inputs.shape, np.dtype(preprocessor.inputs.dtype)
+        self.bytes_an_image = int(np.prod(self._shape)) * self._dtype.itemsize
+        fits = len(paths) * self.bytes_an_image < usable_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self._file = io.BytesIO() if fits else tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self.rows: dict[str, int] = {}
         self.errors: list[ImageError] = []
         chunks = list(chunked(paths, 32))
-        with closing(Workers(reader, threads)) as workers, progress("Loading images", len(paths)) as advance:
-            for chunk, (pixels, errors) in zip(chunks, in_threads(workers.read_all, chunks, threads), strict=True):
-                self._file.write(pixels.data)
-                self.errors += errors.values()
-                for position, path in enumerate(chunk):
-                    if position not in errors:
+        with (
+            closing(ParallelReader(preprocessor, threads)) as reader,
+            progress("Loading images", len(paths)) as advance,
+        ):
+            batches = in_threads(lambda chunk: reader.batch([*map(FileSource, chunk)]), chunks, threads, reader.kill)
+            for chunk, batch in zip(chunks, batches, strict=True):
+                with naming(folder):
+                    self._file.write(batch.pixels.data)
+                self.errors += batch.errors.values()
+                for place, path in enumerate(chunk):
+                    if place not in batch.errors:
                         self.rows[path] = len(self.rows)
                 advance(len(chunk))
 
     def take(self, rows: Sequence[int] | np.ndarray) -> torch.Tensor:
         pixels = np.empty((len(rows), *self._shape), self._dtype)
         for image, row in zip(pixels, rows, strict=True):
-            self._file.seek(int(row) * self._bytes)
+            self._file.seek(int(row) * self.bytes_an_image)
             self._file.readinto(image.data)
         return torch.from_numpy(pixels)
 

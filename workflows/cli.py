@@ -1,18 +1,29 @@
 """The `maf-demo` and `maf-study` commands."""
 
 import tomllib
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
-from ..core import command as shared
+from ..core.command import command
 from ..core.errors import UsageError
+from ..core.options import FIRST_SECTION, LAST_SECTION
+from ..imagery.options import ImageryOptions
+from ..train.options import RunOptions, TrainOptions
+
+_OF_TRAINING = RunOptions.declared() | TrainOptions.declared()
+_FOR_EVERY_RUN = ("config", "epochs", "image_size", "weights", "device", "threads")
+_OUT, _OVERWRITE = replace(_OF_TRAINING["out"], metavar="DIR", section=FIRST_SECTION), _OF_TRAINING["overwrite"]
 
 
-@shared.command("maf-demo", "  maf-demo --out demo")
-@shared.option("--out", default="maf-demo", metavar="DIR", help="The folder for all that it makes.")
-@shared.overwrite_option
-def demo_command(out: str, overwrite: bool) -> None:
+@command(
+    "maf-demo",
+    [replace(_OUT, help="The folder for all that it makes.", default=Path("maf-demo")), _OVERWRITE],
+    "  maf-demo --out demo",
+)
+def demo_command(out: str = "maf-demo", overwrite: bool = False) -> None:
     """Draw a small synthetic data set, then train, export, classify and map. It downloads nothing."""
     from ..serve.preview import area_table
     from .demonstration import demo
@@ -23,57 +34,44 @@ def demo_command(out: str, overwrite: bool) -> None:
     print(f"Look at {out}/map.preview.png, {out}/run/report.html and {out}/results.csv.")
 
 
-@shared.command(
+@command(
     "maf-study",
+    [
+        replace(_OUT, help="The study's folder. A stopped study goes on in it.  [required]"),
+        *(replace(_OF_TRAINING[name], section="For every run") for name in _FOR_EVERY_RUN),
+        *ImageryOptions.declared().values(),
+        replace(_OF_TRAINING["resume"], help="Implied: a study always goes on.", section=LAST_SECTION),
+        _OVERWRITE,
+    ],
     "  maf-study maize --out study --models resnet18,resnet50 --image-size 64 --epochs 5\n"
     "  maf-study tiles --out study --activations sigmoid,relu,mish --activations relu,tanh --variant maf-init=uniform",
 )
 @click.argument("data")
-@shared.section(
-    "Options",
-    ("--out", {"required": True, "metavar": "DIR", "help": "The study's folder. A stopped study goes on in it."}),
-    (
-        "--models",
-        {"multiple": True, "metavar": "LIST", "help": "Networks, or a family such as vgg.  [default: resnet18]"},
-    ),
-    (
-        "--activations",
-        {"multiple": True, "metavar": "LIST", "help": "A subset to set against ReLU; repeat it, or give all."},
-    ),
-    ("--seeds", {"type": int, "help": "Runs of each.  [default: 3]"}),
-    (
-        "--variant",
-        {"multiple": True, "metavar": "NAME=VALUE", "help": "One more arm: the first subset with this setting."},
-    ),
+@click.option("--models", multiple=True, metavar="LIST", help="Networks, or a family such as vgg.  [default: resnet18]")
+@click.option(
+    "--activations", multiple=True, metavar="LIST", help="A subset to set against ReLU; repeat it, or give all."
 )
-@shared.section(
-    "For every run",
-    ("--config", {"metavar": "FILE", "help": "Any options of maf-train, as a TOML file or a recipe's name."}),
-    ("--epochs", {"type": int}),
-    ("--image-size", {"type": int}),
-    ("--weights", {"metavar": "SOURCE", "help": "imagenet, none or a file."}),
-    ("--device", {"type": click.Choice(shared.DEVICES)}),
-    ("--threads", {"type": int}),
+@click.option("--seeds", type=int, default=3, show_default=True, help="Runs of each.")
+@click.option(
+    "--variant", multiple=True, metavar="NAME=VALUE", help="One more arm: the first subset with this setting."
 )
-@shared.reading_options
-@shared.option("--resume", is_flag=True, expose_value=False, section="Other", help="Implied: a study always goes on.")
-@shared.overwrite_option
 def study_command(
-    data: str, models: tuple[str, ...], activations: tuple[str, ...], variant: tuple[str, ...], **options: Any
+    data: str,
+    models: tuple[str, ...],
+    activations: tuple[str, ...],
+    variant: tuple[str, ...],
+    resume: bool = True,
+    **given: Any,
 ) -> None:
     """Compare networks with each other, and MAF subsets with plain ReLU, on the same splits and seeds."""
+    if "out" not in given:
+        raise UsageError("Give the study's folder with --out.")
     from .studies import study
 
+    subsets = " ".join(activations).replace(", ", ",").replace(";", " ").replace("+", ",").split()
+    variants = [dict(map(_setting, words.split())) for words in variant]
     found = study(
-        data,
-        models=" ".join(models).replace(",", " ").split(),
-        activations=[
-            names.replace("+", ",")
-            for given in activations
-            for names in given.replace(", ", ",").replace(";", " ").split()
-        ],
-        variants=[dict(map(_setting, given.split())) for given in variant],
-        **shared.given(options),
+        data, models=" ".join(models).replace(",", " ").split(), activations=subsets, variants=variants, **given
     )
     print(found.table())
 

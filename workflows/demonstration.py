@@ -5,12 +5,11 @@ from pathlib import Path
 from ..core.console import log
 from ..core.errors import MafError
 from ..core.files import PathLike, write
+from ..core.tasks.scores import Scores
 from ..export.exporting import export
+from ..serve.api import evaluate, infer, map_scenes
 from ..serve.classifier import Classifier
-from ..serve.evaluation import evaluate
-from ..serve.folders import infer
-from ..serve.metrics import Scores
-from ..serve.scenes import Map, map_scenes
+from ..serve.mapping import Map
 from ..train.run import train
 from . import synthetic
 
@@ -38,6 +37,5 @@ def demo(out: PathLike = "maf-demo", overwrite: bool = False) -> tuple[Scores, M
     log.info("4. maf-infer model.onnx tiles/test --out results.csv")
     infer(classifier, out / "tiles/test", out / "results.csv", overwrite=overwrite)
     log.info("5. maf-infer model.onnx scene.tif --map map.tif")
-    return evaluate(classifier, out / "tiles/test"), map_scenes(
-        classifier, out / "scene.tif", out / "map.tif", overwrite=overwrite
-    )[0]
+    (drawn,) = map_scenes(classifier, out / "scene.tif", out / "map.tif", overwrite=overwrite)
+    return evaluate(classifier, out / "tiles/test"), drawn

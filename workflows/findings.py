@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from ..core import charts
 from ..core.files import write
 from ..core.tables import csv_bytes, text_cell
+from ..evaluation import charts
 
 BASELINE = "plain ReLU"
 FILES = ("study.csv", "study.json", "study.md", "study.png")

@@ -4,23 +4,27 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..core.console import log
 from ..core.errors import MafError, UsageError
-from ..core.files import PathLike, claim, write
-from ..core.reading import Reading
+from ..core.files import PathLike, claim_folder, write
+from ..core.locations import short_name
+from ..core.machine import usable_cores
+from ..core.options import flag
 from ..core.stored import open_model
-from ..imagery.labels import run_examples
+from ..datasets.examples import in_split
+from ..datasets.run_split import run_examples
+from ..evaluation.scoring import score_examples
 from ..models import backbones
-from ..models.baselines import BASELINES
 from ..models.branches import BRANCHES, DEFAULT_SUBSET, subset
-from ..serve.classifier import Classifier
-from ..serve.evaluation import report
-from ..train.run import train
-from ..train.settings import flag, read_config, split_options
+from ..runtime.options import RuntimeOptions
+from ..runtime.predictor import Predictor
+from ..train.config import read_config
+from ..train.options import BASELINES, TrainOptions, map_paths
+from ..train.run import Run, train
 from ..train.start import architecture_of
 from . import findings, timing
 from .findings import Arm, Findings
@@ -63,8 +67,11 @@ def study(
         variants,
     )
     _check_plans(plans, options)
+    if "seed" in options:
+        log.warning("The seed has no effect on a study, whose runs have the seeds from 0 up.")
+    threads = TrainOptions().updated(options | plans[0].options).hardware.threads or usable_cores()
     scores: dict[tuple[str, str], list[float]] = {(plan.model, plan.name): [] for plan in plans}
-    with claim(out):
+    with claim_folder(out):
         _check_folder(out, options, overwrite)
         for number, (seed, plan) in enumerate(itertools.product(range(seeds), plans), 1):
             log.info(f"Run {number} of {seeds * len(plans)}: {plan.model}, {plan.name}, seed {seed}.")
@@ -72,11 +79,11 @@ def study(
             run = train(
                 data, _folder(out, plan, seed), resume=not overwrite, overwrite=overwrite, report=False, **settings
             )
-            scores[plan.model, plan.name].append(_accuracy(run.folder, run.history, split_options(settings)[1]))
+            scores[plan.model, plan.name].append(_accuracy(run, TrainOptions().updated(settings)))
         rates = []
         for _, arms in itertools.groupby(plans, lambda plan: plan.model):
             plain, *others = (_folder(out, plan, 0) for plan in arms)
-            rates += timing.rates(plain, others)
+            rates += timing.rates(plain, others, threads)
         found = findings.compare(
             [Arm(*key, tuple(values), rate) for (key, values), rate in zip(scores.items(), rates, strict=True)]
         )
@@ -93,7 +100,7 @@ def _plans(models: Sequence[str], activations: Sequence[str], variants: Sequence
     arms: dict[str, dict[str, Any]] = {findings.BASELINE: {"activations": "none"}}
     arms |= {names.replace(",", "+"): {"activations": names} for names in subsets}
     for variant in variants:
-        name = " ".join(f"{key}={value}" for key, value in variant.items())
+        name = " ".join(f"{key}={value}" for key, value in map_paths(variant, short_name).items())
         if shared := [key for key in variant if key in _PAIRED]:
             raise UsageError(
                 f"A variant cannot set {flag(shared[0])}: each arm is paired with plain ReLU on the same network, "
@@ -107,7 +114,7 @@ def _plans(models: Sequence[str], activations: Sequence[str], variants: Sequence
 def _check_plans(plans: Sequence[_Plan], options: dict[str, Any]) -> None:
     """A slip in the last arm should not wait for all the others to train."""
     for plan in plans:
-        architecture_of(split_options(options | plan.options)[0])
+        architecture_of(TrainOptions().updated(options | plan.options).network)
     for model in dict.fromkeys(plan.model for plan in plans if plan.model not in BASELINES):
         backbones.create(model)
 
@@ -118,21 +125,34 @@ def _folder(out: Path, plan: _Plan, seed: int) -> Path:
 
 def _check_folder(out: Path, options: dict[str, Any], overwrite: bool) -> None:
     """Arms may be added to a study, but every run in it has the same other settings."""
-    record = out / "settings.json"
-    wanted = json.dumps(
-        {name: value for name, value in options.items() if name not in ("device", "threads")},
-        default=str,
-        sort_keys=True,
-    )
-    if not overwrite and record.exists() and record.read_text() != wanted:
+    record, wanted = out / "settings.json", _shared_settings(options)
+    if not overwrite and record.exists() and not _has_settings(record, wanted):
         raise MafError(f"{out} holds a study with other settings: {record.read_text():.300}. Choose another --out.")
     if not overwrite and not record.exists() and any((out / name).exists() for name in findings.FILES):
         raise MafError(f"{out} holds results that are not this study's. Choose another --out, or pass --overwrite.")
     write(record, wanted)
 
 
-def _accuracy(run: Path, history: Sequence[dict[str, float]], reading: Reading) -> float:
+def _shared_settings(options: dict[str, Any]) -> str:
+    """As JSON, in one spelling, and with no more of a path than its last part."""
+    declared = TrainOptions.declared()
+    checked = {
+        name: declared[name].checked(value) for name, value in options.items() if name not in ("device", "threads")
+    }
+    return json.dumps(map_paths(checked, lambda path: Path(path).name), sort_keys=True)
+
+
+def _has_settings(record: Path, wanted: str) -> bool:
+    try:
+        return _shared_settings(json.loads(record.read_bytes())) == wanted
+    except (ValueError, KeyError, AttributeError, UsageError):
+        return False
+
+
+def _accuracy(run: Run, options: TrainOptions) -> float:
     """On the test split; without one, that of the last epoch, since the best epoch was picked on the same images."""
-    if tests := [example for example in run_examples(open_model(run)) if example.split == "test"]:
-        return report(Classifier(run, **asdict(reading)), tests, None, "").accuracy
-    return history[-1]["val_accuracy"]
+    model = open_model(run.folder)
+    if tests := in_split(run_examples(model), "test"):
+        runtime = RuntimeOptions(device=options.hardware.device, threads=options.hardware.threads)
+        return score_examples(Predictor(model, runtime, options.imagery), tests).scores.accuracy
+    return run.history[-1]["val_accuracy"]

@@ -24,8 +24,16 @@ def test_card_survives_json():
 
 
 def test_newer_format_asks_for_an_upgrade():
-    with pytest.raises(MafError, match=r"format 2.*Upgrade"):
-        Card.from_json(replace(card_of(), format=2).to_json(), "x")
+    with pytest.raises(MafError, match=r"format 3.*Upgrade"):
+        Card.from_json(replace(card_of(), format=3).to_json(), "x")
+
+
+def test_entry_of_a_later_release_is_passed_over_unless_the_answers_depend_on_it():
+    later = json.loads(card_of().to_json()) | {"extra": 1}
+    assert Card.from_json(json.dumps(later), "x") == card_of()
+    for needed in ({"requires": ["extra"]}, {"task": {"name": "extra"}}):
+        with pytest.raises(MafError, match=r"needs 'extra'.*Upgrade"):
+            Card.from_json(json.dumps(later | needed), "x")
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)

@@ -9,14 +9,14 @@ from onnx.reference import ReferenceEvaluator
 from PIL import Image
 from support import maf, process, python, rows, scores, write_tif
 
-from maf.core.reading import Reading
 from maf.core.stored import open_model
-from maf.export import fitting, gate, lowering, quantising, samples
+from maf.core.tasks.single_label import SingleLabel
+from maf.export import approximation, gate, lowering, quantising, samples
 from maf.export.graphs import Writer, rebuilt, with_card
 from maf.export.half import to_half
-from maf.imagery.pixels import Reader
+from maf.export.options import CheckOptions
 from maf.models.branches import BRANCHES
-from maf.serve.backends.with_onnxruntime import session
+from maf.runtime.backends.with_onnxruntime import session
 
 BLEND = lowering.Site("s", "x", "y", tuple(BRANCHES), (1.3, 0.1, 0.3, -0.2, -0.2), 0.01)
 
@@ -132,11 +132,8 @@ def test_calibration_takes_every_class_and_the_gate_sees_other_images_and_no_tes
     monkeypatch.setattr(samples, "_CALIBRATION_IMAGES", 8)
     shutil.copytree(tiles / "train", tmp_path / "train")
     shutil.copytree(tiles / "val", tmp_path / "test")
-    examples = samples.examples_for(stored, tmp_path)
-    calibration, checked = samples.calibration_and_gate(
-        examples, Reader(stored.card.inputs, Reading()), stored.card, True
-    )
-    assert np.bincount(calibration.labels).tolist() == [2] * 4
+    calibration, checked = samples.SampleImages(stored, CheckOptions(tmp_path)).calibration_and_gate(True)
+    assert np.bincount(calibration.targets).tolist() == [2] * 4
     assert len({image.tobytes() for image in (*calibration.pixels, *checked.pixels)}) == 96 == 8 + len(checked.pixels)
 
 
@@ -179,7 +176,7 @@ def test_cheaper_form_is_close_to_the_site(weights):
         np.random.default_rng(0).normal(0, 1.5, 5000),
     )
     y = alone(lowering.exact, site, x)
-    assert np.std(alone(fitting.cheaper(site, x, y).form, site, x) - y) < 0.05 * y.std()
+    assert np.std(alone(approximation.cheaper(site, x, y).form, site, x) - y) < 0.05 * y.std()
 
 
 def test_gate_counts_image_by_image():
@@ -187,7 +184,7 @@ def test_gate_counts_image_by_image():
         truth = np.zeros(count, int)
         before, after = truth.copy(), truth.copy()
         before[:gained], after[gained : gained + lost] = 1, 1
-        return gate.judge(np.eye(2)[after], np.eye(2)[before], samples.Sample(truth, truth if labelled else None))
+        return gate.judge(SingleLabel(("a", "b")), np.eye(2)[after], np.eye(2)[before], truth if labelled else None)
 
     assert verdict(25, 10).passed and not verdict(26, 10).passed and not verdict(25, 10, labelled=False).passed
     assert verdict(2, 2).conclusive and not verdict(25, 10).conclusive and not verdict(0, 0, count=100).conclusive

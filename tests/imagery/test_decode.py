@@ -1,21 +1,27 @@
+import itertools
 import struct
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import inputs_of, write_tif
+from support import inputs_of, model_inputs, write_tif
 
 from maf.core.errors import ImageError
-from maf.core.reading import Reading
-from maf.imagery.decode import decode
-from maf.imagery.pixels import Reader
+from maf.imagery.products import open_raster
+from maf.imagery.raster import Hints
+from maf.imagery.sources import FileSource
 
 PICTURE = np.random.default_rng(0).integers(0, 4, (4, 6, 3), np.uint8).repeat(8, 0).repeat(8, 1) * 80
 
 
-def read(path, inputs=None, **reading):
-    return Reader(inputs or inputs_of(), Reading(**reading)).read(str(path))
+def read(path, inputs=None, **options):
+    return model_inputs([path], inputs or inputs_of(), **options)[0]
+
+
+def decode(path):
+    with open_raster(FileSource(path), Hints()) as raster:
+        return raster.read(range(len(raster.layout.bands)))
 
 
 def independent_png(path):
@@ -41,12 +47,50 @@ def independent_tiff(path):
         return values * (255 // top) if page.bitspersample < 8 else values
 
 
-@pytest.mark.parametrize("archive", ["formats", "scenes"])
-def test_every_real_file_has_the_values_of_an_independent_decoder(archive, real_data):
-    paths = [
-        path for path in real_data(archive).rglob("*") if path.suffix in (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+def generated_files(folder):
+    """Every depth and colour type of PNG, many kinds of TIFF and several of JPEG, none written by our own decoders."""
+    import png
+    import tifffile
+
+    random = np.random.default_rng(0)
+    kinds = [(1, depth) for depth in (1, 2, 4, 8, 16)] + [(bands, depth) for bands in (2, 3, 4) for depth in (8, 16)]
+    for (bands, depth), interlace in itertools.product(kinds, (False, True)):
+        writer = png.Writer(13, 9, greyscale=bands < 3, alpha=bands % 2 == 0, bitdepth=depth, interlace=interlace)
+        with open(folder / f"{bands}-{depth}-{interlace}.png", "wb") as file:
+            writer.write(file, random.integers(2**depth, size=(9, 13 * bands)).tolist())
+    for depth in (1, 2, 4, 8):
+        writer = png.Writer(13, 9, palette=random.integers(256, size=(2**depth, 3)).tolist(), bitdepth=depth)
+        with open(folder / f"palette-{depth}.png", "wb") as file:
+            writer.write(file, random.integers(2**depth, size=(9, 13)).tolist())
+    storage = [
+        {},
+        {"compression": "lzw"},
+        {"compression": "zstd", "tile": (16, 16)},
+        {"byteorder": ">"},
+        {"bigtiff": True},
     ]
-    assert len(paths) == {"formats": 199, "scenes": 10}[archive]
+    for dtype, bands, (number, options) in itertools.product(("u1", "u2", "i2", "f4"), (1, 3, 7), enumerate(storage)):
+        values = random.uniform(0, 250 if dtype == "u1" else 30_000, (20, 35, bands)).astype(dtype)
+        planar = number % 2 and bands > 1
+        tifffile.imwrite(
+            folder / f"{dtype}-{bands}-{number}.tif",
+            np.moveaxis(values, 2, 0) if planar else values.squeeze(),
+            photometric="rgb" if bands == 3 else "minisblack",
+            planarconfig=None if bands == 1 else "separate" if planar else "contig",
+            **options,
+        )
+    tifffile.imwrite(folder / "white-is-zero.tif", PICTURE[..., 0], photometric="miniswhite")
+    for mode, progressive, subsampling in itertools.product(("L", "RGB", "CMYK"), (False, True), (0, 2)):
+        image = Image.fromarray(PICTURE).convert(mode)
+        image.save(folder / f"{mode}-{progressive}-{subsampling}.jpg", progressive=progressive, subsampling=subsampling)
+    return folder
+
+
+@pytest.mark.parametrize(("origin", "count"), [("generated", 99), ("formats", 199), ("scenes", 10)])
+def test_every_file_has_the_values_of_an_independent_decoder(origin, count, real_data, tmp_path):
+    folder = generated_files(tmp_path) if origin == "generated" else real_data(origin)
+    paths = [path for path in folder.rglob("*") if path.suffix in (".jpg", ".jpeg", ".png", ".tif", ".tiff")]
+    assert len(paths) == count
     wrong = []
     for path in paths:
         if path.suffix == ".png" and path.name.startswith("x"):  # PngSuite's corrupt files.
@@ -162,6 +206,40 @@ def test_blue_green_red_tiff_is_put_in_the_models_order(tmp_path):
     tile = PICTURE[:16, :16]
     path = write_tif(tmp_path / "bgr.tif", tile[..., ::-1], colours=["blue", "green", "red"], photometric="minisblack")
     np.testing.assert_array_equal(read(path), tile)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_each_page_of_a_tiff_is_a_band_and_a_smaller_one_is_its_preview(dtype, tmp_path):
+    import tifffile
+
+    values = np.random.default_rng(0).integers(1, 250, (16, 16, 5)).astype(dtype)
+    for band in range(5):
+        tifffile.imwrite(tmp_path / "pages.tif", values[..., band], append=True)
+    tifffile.imwrite(tmp_path / "pages.tif", values[::4, ::4, 0], append=True)
+    inputs = inputs_of(5, dtype="float32", stored=dtype)
+    np.testing.assert_array_equal(read(tmp_path / "pages.tif", inputs), values)
+    np.testing.assert_array_equal(read(tmp_path / "pages.tif", inputs, bands="5,4,3,2,1"), values[..., ::-1])
+    tifffile.imwrite(tmp_path / "pages.tif", np.zeros((30, 30), dtype), append=True)
+    with pytest.raises(ImageError, match="7 pages of different sizes"):
+        read(tmp_path / "pages.tif", inputs)
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".webp", ".png", ".tif"])
+def test_no_frame_after_the_first_is_dropped_in_silence(suffix, tmp_path):
+    frames = [Image.fromarray(PICTURE), Image.fromarray(255 - PICTURE)]
+    frames[0].save(path := tmp_path / f"two{suffix}", save_all=True, append_images=frames[1:])
+    with pytest.raises(ImageError, match=r"2 frames|has 6 bands"):
+        read(path)
+
+
+def test_numpy_file_has_its_bands_first_or_last_and_is_never_unpickled(tmp_path):
+    values, inputs = np.arange(16 * 16 * 5, dtype=np.float32).reshape(16, 16, 5), inputs_of(5, dtype="float32")
+    for stored in (values, values.transpose(2, 0, 1), np.asfortranarray(values), values.astype(">f4")):
+        np.save(tmp_path / "a.npy", stored)
+        np.testing.assert_array_equal(read(tmp_path / "a.npy", inputs), values)
+    np.save(tmp_path / "a.npy", np.array([{"a": 1}]))
+    with pytest.raises(ImageError, match="no plain array"):
+        read(tmp_path / "a.npy")
 
 
 def test_oversized_images_are_refused_from_their_headers(tmp_path):

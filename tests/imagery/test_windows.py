@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maf.imagery.windows import Axis, chunks
+from maf.imagery.windows import Axis, WindowGrid
 
 AXES = st.integers(1, 40).flatmap(
     lambda tile: st.builds(Axis, st.integers(1, 300), st.just(tile), st.integers(1, tile))
@@ -36,9 +36,9 @@ def test_each_cell_is_wholly_voted_on_by_the_share_that_windows_cover(axis):
 
 @quick
 @given(AXES, AXES, st.tuples(st.integers(1, 200), st.integers(1, 400)))
-def test_chunks_hold_each_window_and_cell_once(rows, columns, block):
+def test_blocks_hold_each_window_and_cell_once(rows, columns, block):
     windows, cells = np.zeros((len(rows.starts), len(columns.starts))), np.zeros((rows.cells, columns.cells))
-    for down, across in chunks(rows, columns, block, 26):
+    for down, across in WindowGrid(rows, columns).blocks(block, 26):
         windows[np.ix_(down, across)] += 1
         cells[np.ix_(rows.owned(down), columns.owned(across))] += 1
         owned, extent = rows.owned(down), rows.extent(down)

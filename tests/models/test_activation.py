@@ -12,7 +12,7 @@ from maf.export.graphs import Writer, rebuilt
 from maf.export.lowering import Site, exact
 from maf.models import MAF
 from maf.models.branches import BRANCHES, LEAKY_SLOPE, plain
-from maf.serve.backends.with_onnxruntime import session
+from maf.runtime.backends.with_onnxruntime import session
 
 SUBSETS = [names for size in range(1, 6) for names in itertools.combinations(BRANCHES, size)]
 EXTREMES = [0, 1e-30, 1e-4, 11.1, 17, 88.8, 104, 65504, 1e10, 1e30]

@@ -7,12 +7,12 @@ from support import card_of
 from maf.core.stored import open_model
 from maf.export import parity
 from maf.export.graphs import with_card
-from maf.export.tracing import reference, to_onnx
+from maf.export.tracing import by_plain_formula, to_onnx
 from maf.models import backbones, patch
 from maf.models.network import build
 from maf.models.patching import sites
-from maf.serve import engines
-from maf.serve.probes import probes
+from maf.runtime import engines
+from maf.runtime.probes import probes
 
 COUNTS = {
     "alexnet": 7,
@@ -58,7 +58,7 @@ def test_each_family_trains_exports_passes_parity_and_builds_an_engine(name, siz
     network.zero_grad()
 
     (path := tmp_path / "model.onnx").write_bytes(with_card(to_onnx(network, card), card))
-    differences = parity.compare(open_model(path), pixels, reference(network, pixels))
+    differences = parity.compare(open_model(path), parity.Reference(pixels, by_plain_formula(network, pixels)), 2)
     assert {"openvino", "onnxruntime"} <= {backend.split()[0] for backend in differences}
     if importlib.util.find_spec("tensorrt_rtx"):
         assert len(engines.build_engine(engines.flavour("tensorrt_rtx"), path, card, 2)) > path.stat().st_size / 2

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import pytest
@@ -5,7 +6,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from safetensors.torch import save_file
-from support import TINY_FLAGS, card_of, maf
+from support import TINY_FLAGS, card_of, maf, python
 from torch import nn
 
 from maf.core.errors import MafError
@@ -23,6 +24,17 @@ def test_patched_resnet_has_the_outputs_and_weight_names_of_the_original():
     assert not sites(original)
     assert len(sites(patch(original, placement="all"))) == 17
     assert not torch.allclose(patch(original, init="uniform")(x), original(x))
+
+
+@pytest.mark.parametrize("name", ["resnet18", "googlenet", "mobilenetv3_small_100"])
+def test_patched_network_is_pickled_saved_and_copied_with_both_its_modes(name, tmp_path):
+    patched, x = patch(backbones.create(name), init="uniform").eval(), torch.randn(2, 3, 64, 64)
+    for twin in (pickle.loads(pickle.dumps(patched)), copy.deepcopy(patched)):
+        assert isinstance(twin, patched.original_class) and list(sites(twin)) == list(sites(patched))
+        assert torch.equal(twin(x), patched(x)) and not torch.equal(twin.train()(x), patched(x))
+    torch.save((patched, x, patched(x)), tmp_path / "whole.pt")
+    code = "import sys, torch; f, x, y = torch.load(sys.argv[1], weights_only=False); print(f(x).allclose(y, 0, 1e-5))"
+    assert python(code, tmp_path / "whole.pt") == "True\n"
 
 
 class Awkward(nn.Module):
@@ -47,7 +59,7 @@ def test_patch_keeps_in_place_activations_and_the_training_flag():
 def test_rgb_filters_go_to_the_bands_of_their_colour():
     network = torchvision.models.resnet18()
     red, green, blue = network.conv1.weight.detach().unbind(1)
-    backbones.fit_stem(network, [None, "blue", "green", "red"])
+    backbones.adapt_stem(network, [None, "blue", "green", "red"])
     assert torch.equal(network.conv1.weight, torch.stack([0 * red, blue, green, red], 1))
 
 

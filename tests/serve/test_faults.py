@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,8 @@ import rasterio
 from support import TINY_FLAGS, maf, process, write_tif
 
 from maf.core.files import claim
-from maf.workflows.synthetic import draw_scene
+from maf.runtime.backends.contract import Backend
+from maf.workflows.synthetic import draw_scene, draw_tile
 
 KILLS = int(os.environ.get("MAF_TEST_KILLS", 3))
 
@@ -65,27 +67,33 @@ def test_job_killed_at_random_resumes_to_the_result_of_an_unbroken_one(kind, mod
         flags = (*TINY_FLAGS, "--image-size", 16, "--threads", 1, "--device", "cpu")
         return ("train", tiles, "--out", folder, *flags), folder / "history.csv", folder / "model.safetensors", 0.5
 
-    status, chance, kills, rounds = 3 if kind == "folder" else 0, random.Random(0), 0, 0
+    status, chance, kills = 3 if kind == "folder" else 0, random.Random(0), 0
+    wanted = KILLS if kind != "training" else -(-KILLS // 3)
     arguments, _, expected, _ = job(tmp_path / "whole")
     maf(*arguments, status=status)
-    while kills < (KILLS if kind != "training" else -(-KILLS // 3)):
-        arguments, sign, result, wait = job(tmp_path / f"round-{(rounds := rounds + 1)}")
+    for number in range(5 * wanted):
+        arguments, sign, result, wait = job(tmp_path / f"round-{number}")
         for _ in range(3 if kind != "training" else 1):
             running = once_begun(process(*arguments, "--resume"), sign)
-            time.sleep(chance.uniform(0, wait))
+            time.sleep(chance.uniform(0, wait / (1 + number % 5)))
             running.kill()
             running.communicate()
-            kills += 1
-            assert kind == "training" or not result.exists() or result.read_bytes() == expected.read_bytes()
+            unfinished = sign.with_name("resume.safetensors").exists() if kind == "training" else not result.exists()
+            kills += running.returncode == -signal.SIGKILL and unfinished
+            assert unfinished or result.read_bytes() == expected.read_bytes()
         maf(*arguments, "--resume", status=status)
         assert result.read_bytes() == expected.read_bytes()
         assert not list(result.parent.glob("*.partial"))
+        if kills >= wanted:
+            break
+    assert kills >= wanted, "the jobs ended before they could be killed"
 
 
 def test_ctrl_c_keeps_the_work_and_resume_refuses_changes(model, run, many, tiles, tmp_path):
     out = tmp_path / "r.csv"
     running = once_begun(process("infer", model, many, "--out", out, "--threads", 1), tmp_path / "r.csv.partial")
     time.sleep(0.02)
+    assert running.poll() is None
     running.send_signal(signal.SIGINT)
     message = running.communicate(timeout=30)[1]
     assert running.returncode == 1 and "--resume" in message and "Traceback" not in message and not out.exists()
@@ -105,6 +113,65 @@ def test_full_disk_leaves_no_result_and_can_be_resumed(model, many, tmp_path):
     assert not (tmp_path / "r.csv").exists()
     maf(*arguments, "--resume", status=3)
     assert (tmp_path / "r.csv").read_text() == maf("infer", model, many, status=3).stdout
+
+
+@pytest.mark.parametrize("change", ["pixels", "sidecar"])
+def test_resume_is_refused_after_a_finished_tile_changed(change, model, many, tiles, tmp_path):
+    first = shutil.copy(tiles / "val/town/town-0000.png", tmp_path / "first.png")
+    arguments = model, first, many, "--out", tmp_path / "r.csv", "--threads", 1
+    running = once_begun(process("infer", *arguments), tmp_path / "r.csv.partial")
+    time.sleep(0.02)
+    running.kill()
+    assert running.wait() == -signal.SIGKILL
+    if change == "pixels":
+        shutil.copy(tiles / "val/water/water-0000.png", first)
+    else:
+        (tmp_path / "first.png.aux.xml").write_text("<PAMDataset/>")
+    assert "inputs changed" in maf("infer", *arguments, "--resume", status=1).stderr
+
+
+def test_ctrl_c_at_a_small_stride_waits_for_no_block_and_keeps_the_work(model, tmp_path, monkeypatch):
+    """The scene is one stored block of 3,249 windows. The stop comes during the second batch of the third chunk."""
+    pixels = np.hstack([draw_tile(label, np.random.default_rng(0), 256)[:, :128] for label in ("forest", "town")])
+    scene = write_tif(tmp_path / "scene.tif", pixels, tiled=True, blockxsize=256, blockysize=256)
+    arguments, run, seen = (model, scene, "--stride", 4, "--threads", 1), Backend.run, []
+
+    def counted(self, batch):
+        seen.append(len(batch))
+        if interrupt and sum(seen) == 2 * 512 + 16:
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.5)
+        return run(self, batch)
+
+    monkeypatch.setattr(Backend, "run", counted)
+    interrupt = True
+    assert "--resume" in maf("infer", *arguments, "--map", tmp_path / "map.tif", status=1).stderr
+    assert sum(seen) == 2 * 512 + 16
+    interrupt, seen[:] = False, []
+    maf("infer", *arguments, "--map", tmp_path / "map.tif", "--resume")
+    assert sum(seen) == 3249 - 2 * 512
+    maf("infer", *arguments, "--map", tmp_path / "whole.tif")
+    assert (tmp_path / "map.confidence.tif").read_bytes() == (tmp_path / "whole.confidence.tif").read_bytes()
+
+
+@pytest.mark.parametrize("limit", [300, 1500, 2500, 6000, 14_000, 20_000])
+def test_full_disk_at_any_step_of_a_map_is_named_and_the_work_is_kept(limit, model, scene, tmp_path, monkeypatch):
+    """A stand-in: once the windows are scored, writes fail past `limit` bytes, as they do when space runs out."""
+    code = f"""
+import resource
+from maf.serve import cli, maps
+write = maps.MapWriter.write
+maps.MapWriter.write = lambda *given: resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit})) or write(*given)
+cli.infer_command()
+"""
+    arguments = model, scene, "--stride", 16, "--map", tmp_path / "map.tif"
+    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "map.tif" in done.stderr.splitlines()[-1] and "disk" in done.stderr.splitlines()[-1]
+    assert [path.name for path in tmp_path.glob("map*")] == ["map.tif.partial"]
+    monkeypatch.setattr(Backend, "run", None)
+    maf("infer", *arguments, "--resume")
+    assert rasterio.open(tmp_path / "map.tif").read(1).max() == 3
 
 
 def test_closed_pipe_ends_with_a_message(model, many):
@@ -169,6 +236,7 @@ def test_cluster_gives_the_output_of_one_process_though_a_worker_dies(model, man
                 tmp_path / "r.csv.partial",
             )
             workers[0].kill()
+            assert running.poll() is None and not (tmp_path / "r.csv").exists(), "the job ended before the worker did"
             assert running.wait(120) == 3, running.stderr.read()
             assert (tmp_path / "r.csv").read_text() == maf("infer", model, relative, status=3).stdout
         finally:

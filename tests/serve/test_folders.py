@@ -150,7 +150,7 @@ def test_nothing_is_overwritten_unasked(model, tiles, tmp_path):
 def test_reading_processes_give_the_same_rows_and_a_dead_one_is_named(model, tiles, tmp_path, monkeypatch):
     (tmp_path / "bad.jpg").touch()
     infer(model, [tiles, tmp_path], tmp_path / "threads.csv", threads=2)
-    monkeypatch.setattr(workers.Workers, "_busy", lambda self: True)
+    monkeypatch.setattr(workers.ParallelReader, "_busy", lambda self: True)
     infer(model, [tiles, tmp_path], tmp_path / "processes.csv", threads=2)
     assert (tmp_path / "threads.csv").read_text() == (tmp_path / "processes.csv").read_text()
     dead = [sys.executable, "-c", "raise SystemExit(9)"]

@@ -1,15 +1,20 @@
 import json
+from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 import rasterio
-from PIL import Image
+from PIL import Image, ImageDraw
 from rasterio import Affine
 from rasterio.warp import transform, transform_geom
 from support import SENTINEL, maf, rows, spectral_tile, write_tif
 
+from maf.core.stored import open_model
+from maf.export.graphs import with_card
+from maf.runtime.backends.contract import Backend
 from maf.serve import Classifier, map_scenes
-from maf.serve.backends.contract import Backend
 from maf.workflows.synthetic import CLASSES, draw_tile
 
 FOREST, WATER, NODATA, UNCERTAIN = 1, 3, 255, 254
@@ -221,3 +226,38 @@ def test_every_real_scene_maps(model, real_data, tmp_path):
             done = map_scenes(model, path, tmp_path / path.name, bands=bands, skip_checks=True)[0]
             assert cells(done.path).shape == tuple(-(-length // 32) for length in scene.shape)
             assert (sum(done.areas.values()) == 0) == (path.name == "all-nodata.tif"), path.name
+
+
+def with_classes(model, classes, path):
+    graph = onnx.load(model)
+    path.write_bytes(with_card(graph, replace(open_model(model).card, classes=classes)))
+    return path
+
+
+def test_names_that_the_font_lacks_are_numbered_and_listed_beside_the_picture(model, tmp_path, monkeypatch):
+    scene, drawn, text = write_tif(tmp_path / "農場.tif", two_classes(64, 128, 32)), [], ImageDraw.ImageDraw.text
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda *given: drawn.append(given[2]) or text(*given))
+    renamed = with_classes(model, ("खेत", "лес é", "town", "水体"), tmp_path / "m.onnx")
+    assert "水体" in maf("infer", renamed, scene, "--map", tmp_path / "map.tif").stdout
+    assert {"Map", "class 3", "лес é"} <= set(drawn) and not {"水体", "農場.tif"} & set(drawn)
+    assert (tmp_path / "map.legend.txt").read_text(
+        "utf-8"
+    ) == "class 0: खेत\nclass 1: лес é\nclass 2: town\nclass 3: 水体\n"
+
+
+def test_stored_model_with_a_line_break_in_a_class_name_still_maps(model, tmp_path):
+    renamed = with_classes(model, ("a", "b\x01", "c", "open\nwater"), tmp_path / "m.onnx")
+    scene = write_tif(tmp_path / "scene.tif", two_classes(64, 128, 32))
+    assert "open water" in maf("infer", renamed, scene, "--map", tmp_path / "map.tif").stdout
+    assert "open water" in [each.text for each in ElementTree.parse(tmp_path / "map.tif.aux.xml").iter("Category")]
+
+
+def test_file_is_read_alike_as_a_tile_and_as_a_scene(spectral_model, tmp_path):
+    values = spectral_tile("wet", np.random.default_rng(0))
+    values[:5] = 0  # The collar of a Sentinel-2 file, which has no tag for it.
+    path, classifier = write_tif(tmp_path / "T32UMA_20240101T101010_stack.tif", values), Classifier(spectral_model)
+    map_scenes(classifier, path, tmp_path / "map.tif")
+    tagged = classifier.predict(write_tif(tmp_path / "tagged.tif", values, nodata=0))[0].confidence
+    assert (
+        classifier.predict(path)[0].confidence == tagged == pytest.approx(cells(tmp_path / "map.confidence.tif").item())
+    )

@@ -5,7 +5,8 @@ import torch
 from support import maf
 
 from maf.models import weights
-from maf.train import defaults, folder, train
+from maf.train import schedule, train
+from maf.train.folder import RunFolder
 from maf.workflows import study, timing
 
 QUICK = {"epochs": 2, "image_size": 16, "precision": "fp32"}
@@ -57,7 +58,7 @@ def test_batch_norm_learns_wherever_freezing_is_not_known_to_gain(options, tiles
 
 
 def test_many_images_train_batch_norm_unless_told_not_to(tiles, tmp_path, monkeypatch):
-    monkeypatch.setattr(defaults, "_FEW_IMAGES", 96)
+    monkeypatch.setattr(schedule, "_FEW_IMAGES", 96)
     assert not kept_its_statistics(train(tiles, tmp_path / "a", report=False, **QUICK).folder)
     assert kept_its_statistics(train(tiles, tmp_path / "b", report=False, batch_norm="frozen", **QUICK).folder)
     refusal = maf("train", tiles, "--out", tmp_path / "c", "--weights", "none", "--batch-norm", "frozen", status=2)
@@ -66,7 +67,11 @@ def test_many_images_train_batch_norm_unless_told_not_to(tiles, tmp_path, monkey
 
 @pytest.mark.parametrize("batch_norm", [None, "trained"], ids=["frozen", "from before the option"])
 def test_resumed_run_keeps_its_batch_norm(batch_norm, tiles, tmp_path, monkeypatch):
-    options, out, save = QUICK | {"batch_norm": batch_norm, "report": False}, tmp_path / "stopped", folder.save_progress
+    options, out, save = (
+        QUICK | {"batch_norm": batch_norm, "report": False},
+        tmp_path / "stopped",
+        RunFolder.save_progress,
+    )
     whole = saved(train(tiles, tmp_path / "whole", **options).folder)
 
     def stop(*progress):
@@ -74,7 +79,7 @@ def test_resumed_run_keeps_its_batch_norm(batch_norm, tiles, tmp_path, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(folder, "save_progress", stop)
+        patched.setattr(RunFolder, "save_progress", stop)
         train(tiles, out, **options)
     if batch_norm:
         stored = json.loads((out / "settings.json").read_text())
@@ -85,6 +90,6 @@ def test_resumed_run_keeps_its_batch_norm(batch_norm, tiles, tmp_path, monkeypat
 
 
 def test_study_treats_batch_norm_alike_in_every_arm(tiles, tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "rates", lambda plain, others: [1, 1])
+    monkeypatch.setattr(timing, "rates", lambda *_: [1, 1])
     study(tiles, tmp_path, activations=["tanh"], seeds=2, **QUICK | {"epochs": 1})
     assert [kept_its_statistics(run) for run in tmp_path.glob("runs/*")] == [False] * 4

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy.optimize import brentq
 from sklearn.decomposition import sparse_encode
-from support import maf, rows
+from support import maf, model_inputs, rows
 
 from maf.core.stored import open_model
+from maf.core.tasks.single_label import SingleLabel
 from maf.models import weights
 from maf.models.baselines import SparseCoder
-from maf.serve import Classifier
 from maf.train import losses
 
 RANDOM = np.random.default_rng(0)
@@ -34,16 +35,26 @@ def test_bi_tempered_loss_equals_its_definition(t1, t2):
 
 def test_bi_tempered_loss_is_cross_entropy_at_one_and_bounded_below_it():
     one_hot = torch.eye(40).double()[:12]
-    torch.testing.assert_close(losses.bi_tempered(LOGITS, one_hot, 1, 1), losses.cross_entropy(LOGITS, one_hot))
+    torch.testing.assert_close(
+        losses.bi_tempered(LOGITS, one_hot, 1, 1), F.cross_entropy(LOGITS, one_hot, reduction="none")
+    )
     assert losses.bi_tempered(1000 * LOGITS, one_hot, 0.5, 1.5).max() <= 2
 
 
 def test_temperature_undoes_a_known_overconfidence():
     torch.manual_seed(0)
     logits = 2 * torch.randn(20_000, 5)
-    assert losses.fit_temperature(2.5 * logits, torch.multinomial(logits.softmax(1), 1)[:, 0]) == pytest.approx(
-        2.5, 0.05
-    )
+    task = SingleLabel(tuple("abcde"))
+    targets = task.soft_targets(torch.multinomial(logits.softmax(1), 1)[:, 0])
+    assert losses.best_temperature(task, 2.5 * logits, targets) == pytest.approx(2.5, 0.05)
+
+
+def test_loss_and_distillation_of_one_label_equal_those_of_torch():
+    task, teacher = SingleLabel(tuple(map(str, range(40)))), LOGITS.flip(0)
+    smoothed = F.cross_entropy(LOGITS, TARGETS, reduction="none", label_smoothing=0.1)
+    torch.testing.assert_close(task.loss(LOGITS, task.smoothed(TARGETS, 0.1)), smoothed)
+    divergence = F.kl_div((LOGITS / 2).log_softmax(1), (teacher / 2).softmax(1), reduction="none").sum(1)
+    torch.testing.assert_close(losses.distillation(task, LOGITS, teacher), 4 * divergence)
 
 
 def test_sparse_coding_matches_scikit_learn_and_goes_through_every_command(tiles, tmp_path):
@@ -69,7 +80,7 @@ def test_sparse_coding_matches_scikit_learn_and_goes_through_every_command(tiles
     network = weights.load(open_model(tmp_path / "run"))
     coder = network.body
     x = network.normalise(
-        torch.tensor(Classifier(tmp_path / "run").reader.read_all([row["path"] for row in results])[0])
+        torch.tensor(model_inputs([row["path"] for row in results], open_model(tmp_path / "run").card.inputs))
     )
     patches = torch.nn.functional.unfold(x, coder.PATCH, stride=coder.STRIDE).transpose(1, 2).flatten(0, 1)
     white, atoms = ((patches - coder.centre) @ coder.whitening).double().numpy(), coder.dictionary.double().numpy()

@@ -7,7 +7,8 @@ import pytest
 from support import TINY, TINY_FLAGS, labelled_scene, maf, rows
 
 from maf.serve import Classifier
-from maf.train import folder, train
+from maf.train import train
+from maf.train.folder import RunFolder
 
 QUICK = TINY | {"image_size": 16, "epochs": 2, "report": False}
 FLAGS = [*TINY_FLAGS, "--image-size", 16, "--overwrite"]
@@ -48,14 +49,14 @@ def test_only_the_files_of_the_earlier_run_go(listed, from_scene, tiles):
 
 
 def test_earlier_run_stands_until_the_new_one_has_finished(earlier, tiles, tmp_path, monkeypatch):
-    before, save = contents(earlier), folder.save_progress
+    before, save = contents(earlier), RunFolder.save_progress
 
     def stop(*progress):
         save(*progress)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(folder, "save_progress", stop)
+        patched.setattr(RunFolder, "save_progress", stop)
         train(tiles, earlier, overwrite=True, **QUICK)
     assert before.items() <= contents(earlier).items()
     train(tiles, earlier, resume=True, report=False)

@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, TINY_FLAGS, inputs_of, maf, rows, write_tif
+from support import TINY, TINY_FLAGS, inputs_of, maf, model_inputs, rows, write_tif
 
-from maf.core.reading import Reading
 from maf.core.stored import open_model
-from maf.imagery.pixels import Reader
 from maf.models import weights
 from maf.models.patching import sites
 from maf.serve import Classifier, evaluate
-from maf.train import folder, loop, store, train
+from maf.train import epochs, loop, store, train
 from maf.train.augment import augment, dehaze
+from maf.train.folder import RunFolder
 from maf.workflows.synthetic import draw_tiles
 
 QUICK = TINY | {"image_size": 16, "report": False}
@@ -63,7 +62,7 @@ def test_equal_seeds_repeat_from_memory_or_disk_and_others_differ(tiles, tmp_pat
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_stopped_run_resumes_to_the_same_weights_and_refuses_changes(optimizer, tiles, tmp_path, monkeypatch):
-    data, out, save = shutil.copytree(tiles, tmp_path / "data"), tmp_path / "stopped", folder.save_progress
+    data, out, save = shutil.copytree(tiles, tmp_path / "data"), tmp_path / "stopped", RunFolder.save_progress
     whole = train(data, tmp_path / "whole", optimizer=optimizer, **QUICK)
 
     def stop_after_two(out, state, history):
@@ -72,7 +71,7 @@ def test_stopped_run_resumes_to_the_same_weights_and_refuses_changes(optimizer, 
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(folder, "save_progress", stop_after_two)
+        patched.setattr(RunFolder, "save_progress", stop_after_two)
         train(data, out, optimizer=optimizer, **QUICK)
     assert "--resume" in maf("train", data, "--out", out, status=1).stderr
     assert "--epochs is 9" in maf("train", data, "--out", out, "--resume", "--epochs", 9, status=1).stderr
@@ -159,7 +158,7 @@ def test_without_augmentation_training_sees_the_evaluation_input(tiles, tmp_path
         loop.Trainer, "step", lambda self, at, x, *rest: seen.append(x.clone()) or step(self, at, x, *rest)
     )
     run = train(tiles, tmp_path / "run", augment="none", **QUICK | {"epochs": 1})
-    pixels = Reader(run.card.inputs, Reading()).read_all(sorted(map(str, tiles.glob("train/*/*"))))[0]
+    pixels = model_inputs(sorted(tiles.glob("train/*/*")), run.card.inputs)
     served = weights.load(open_model(run.folder)).normalise(torch.tensor(pixels))
     assert {image.numpy().tobytes() for image in torch.cat(seen)} == {image.numpy().tobytes() for image in served}
 
@@ -232,7 +231,7 @@ def test_two_processes_score_each_image_once_and_write_once(tiles, tmp_path):
     data = shutil.copytree(tiles, tmp_path / "data")
     for path in sorted(data.glob("val/*/*"))[7:]:
         path.unlink()
-    (tmp_path / "entry.py").write_text("from maf.train.cli import command\ncommand()\n")
+    (tmp_path / "entry.py").write_text("from maf.train.cli import train_command\ntrain_command()\n")
     torchrun = [
         sys.executable,
         "-m",
@@ -272,3 +271,25 @@ def test_folder_that_is_no_run_is_never_overwritten(tiles, tmp_path):
     (tmp_path / "samples/mine.txt").write_text("keep")
     assert "not a run folder" in maf("train", tiles, "--out", tmp_path, "--overwrite", status=1).stderr
     assert (tmp_path / "samples/mine.txt").read_text() == "keep"
+
+
+def test_many_classes_are_validated_in_parts_with_the_scores_of_one(tiles, tmp_path, monkeypatch):
+    whole = train(tiles, tmp_path / "whole", **QUICK | {"epochs": 1}).history[0]
+    monkeypatch.setattr(epochs, "_LOGITS_AT_ONCE", 60)
+    parts = train(tiles, tmp_path / "parts", **QUICK | {"epochs": 1}).history[0]
+    assert parts | {"seconds": 0} == pytest.approx(whole | {"seconds": 0}, abs=1e-5)
+
+
+def test_running_out_of_memory_gives_the_remedy_and_leaves_the_folder_free(tiles, tmp_path, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(loop.Trainer, "step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+        message = maf("train", tiles, "--out", tmp_path / "run", *TINY_FLAGS, status=1).stderr
+    assert "out of memory" in message and "--batch-size" in message and not (tmp_path / "run").exists()
+
+
+def test_resume_is_refused_after_the_teacher_changed(run, tiles, tmp_path):
+    teacher = shutil.copytree(run, tmp_path / "teacher")
+    train(tiles, tmp_path / "student", teacher=teacher, **QUICK | {"epochs": 1})
+    assert "finished already" in maf("train", tiles, "--out", tmp_path / "student", "--resume").stderr
+    train(tiles, teacher, overwrite=True, **QUICK | {"epochs": 1})
+    assert "teacher" in maf("train", tiles, "--out", tmp_path / "student", "--resume", status=1).stderr

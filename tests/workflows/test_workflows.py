@@ -86,6 +86,6 @@ def test_slip_in_the_last_arm_is_refused_before_any_training(tiles, tmp_path, sl
 def test_drift_of_the_machine_is_not_taken_for_a_cost(monkeypatch):
     """Stand-in timers, on a machine that loses a hundredth of its speed at each timing."""
     drift = (0.99**step for step in itertools.count())
-    monkeypatch.setattr(timing, "_timer", lambda speed: lambda: speed * next(drift))
-    plain, *others = timing.rates(100, [100, 80, 100])
+    monkeypatch.setattr(timing, "_timer", lambda speed, _: lambda: speed * next(drift))
+    plain, *others = timing.rates(100, [100, 80, 100], 1)
     assert [rate / plain for rate in others] == pytest.approx([1, 0.8, 1], abs=0.011)

@@ -1,0 +1,12 @@
+"""What a model's output means. All that differs between kinds of model lies behind `Task`."""
+
+from ..card import SINGLE_LABEL, Card
+from .contract import UNCERTAIN, ColumnChoice, Decisions, Results, Task
+from .single_label import SingleLabel
+
+__all__ = ["UNCERTAIN", "ColumnChoice", "Decisions", "Results", "Task", "task_of"]
+_TASKS: dict[str, type[Task]] = {SINGLE_LABEL: SingleLabel}
+
+
+def task_of(card: Card) -> Task:
+    return _TASKS[card.task.name](card.classes)

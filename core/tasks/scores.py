@@ -1,0 +1,72 @@
+"""The scores of a model, and the statistics that every task's scores share."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+Z_95 = 1.959964
+_BINS = 15
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """`precision` is None for a class that was never predicted, and `recall` for one with no images."""
+
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    support: int
+
+    @classmethod
+    def from_counts(cls, hits: int, support: int, predicted: int) -> "ClassScores":
+        return cls(
+            precision=hits / predicted if predicted else None,
+            recall=hits / support if support else None,
+            f1=2 * hits / (support + predicted) if support + predicted else None,
+            support=support,
+        )
+
+
+class CalibrationBin(NamedTuple):
+    confidence: float
+    accuracy: float
+    images: int
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`mistakes` has (true class, predicted class, images) for each pair that occurs, the commonest first.
+
+    `confusion` has a row for each true class. It grows with the classes squared, so past 1,000 of them it is None.
+    """
+
+    images: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    balanced_accuracy: float
+    expected_calibration_error: float
+    classes: dict[str, ClassScores]
+    confusion: list[list[int]] | None
+    mistakes: list[tuple[str, str, int]]
+    calibration: list[CalibrationBin]
+    backend: str = ""
+    errors: tuple[str, ...] = ()
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a proportion."""
+    middle = (successes + Z_95**2 / 2) / (trials + Z_95**2)
+    half = Z_95 * math.sqrt(successes * (trials - successes) / trials + Z_95**2 / 4) / (trials + Z_95**2)
+    return max(middle - half, 0), min(middle + half, 1)
+
+
+def calibration_bins(confidence: np.ndarray, right: np.ndarray) -> list[CalibrationBin]:
+    """Those of 15 equal steps of confidence that hold an image."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    members = (bins == number for number in np.unique(bins))
+    return [
+        CalibrationBin(float(confidence[inside].mean(dtype=float)), float(right[inside].mean()), int(inside.sum()))
+        for inside in members
+    ]

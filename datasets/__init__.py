@@ -1,0 +1,1 @@
+"""Labelled data: labels in every form, splits, and statistics."""

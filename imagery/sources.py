@@ -1,0 +1,218 @@
+"""Where an input comes from: a file, bytes, or an image in memory. Nothing else opens an input."""
+
+import io
+import os
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+from ..core.errors import ImageError, first_line
+from ..core.files import PathLike
+from .formats import NOT_IN_GDAL, PHOTOS, Format, format_of
+from .raster import Raster
+
+HEAD_BYTES = 1 << 16
+_SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+
+
+class Head(NamedTuple):
+    """The first bytes of a source. `format` is None for what is no image. `has_sidecar` is for `.aux.xml`."""
+
+    data: bytes
+    format: Format | None
+    has_sidecar: bool = False
+
+
+class EncodedSource(ABC):
+    """The bytes of a file, wherever they lie. `name` is for messages and results."""
+
+    __slots__ = ()
+    name: str
+
+    @abstractmethod
+    def head(self) -> Head: ...
+
+    @abstractmethod
+    def open(self) -> BinaryIO: ...
+
+    def read(self, head: Head | None = None) -> bytes:
+        """All the bytes. A small file's `head` has them already."""
+        if head and len(head.data) < HEAD_BYTES:
+            return head.data
+        with self.open() as file:
+            return file.read()
+
+    def sidecar(self) -> bytes:
+        """What GDAL keeps beside the file, in `.aux.xml`."""
+        return b""
+
+    @abstractmethod
+    def for_gdal(self) -> AbstractContextManager[str]:
+        """A name by which GDAL can open it, once it is known to lead to nothing but local images."""
+
+    def files(self) -> list[str]:
+        """The files of this machine that reading it touches, which no output may replace."""
+        return []
+
+    @abstractmethod
+    def fingerprint(self) -> int:
+        """It changes if anything changes that is read for this source. One that cannot be read has 0."""
+
+
+class FileSource(EncodedSource):
+    """`path` is where it is opened; it differs from `name` on a machine that has another current folder."""
+
+    __slots__ = ("_format", "_has_sidecar", "_members", "_stamp", "name", "path")
+
+    def __init__(self, path: PathLike, name: str | None = None) -> None:
+        self.path = os.fspath(path)
+        self.name = name or self.path
+        self._stamp: int | None = None
+        self._members: list[str] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FileSource, (self.path, self.name)
+
+    def anywhere(self) -> "FileSource":
+        """The same source, for a process with another current folder."""
+        return FileSource(os.path.abspath(self.path), self.name)
+
+    def open(self) -> BinaryIO:
+        try:
+            return open(self.path, "rb")
+        except OSError as error:
+            raise self._unreadable(error) from error
+
+    def head(self) -> Head:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                status, data = os.fstat(file.fileno()), file.read(HEAD_BYTES)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        self._format, self._has_sidecar = format_of(data), os.access(self.path + ".aux.xml", os.F_OK)
+        self._stamp = zlib.crc32(data, zlib.crc32(_size_and_time(status)))
+        return Head(data, self._format, self._has_sidecar)
+
+    def _unreadable(self, error: OSError) -> ImageError:
+        return ImageError(f"{self.name} cannot be opened: {error.strerror}.")
+
+    def sidecar(self) -> bytes:
+        return FileSource(self.path + ".aux.xml", self.name + ".aux.xml").read()
+
+    def for_gdal(self) -> AbstractContextManager[str]:
+        self._vrt_members()
+        return nullcontext(os.path.abspath(self.path))
+
+    def files(self) -> list[str]:
+        with suppress(ImageError):
+            return [self.path, *self._companions()]
+        return [self.path]
+
+    def fingerprint(self) -> int:
+        try:
+            companions = self._companions()
+            value = self._stamp or 0
+            for path in companions:
+                value = zlib.crc32(_size_and_time(os.stat(path)), value)
+        except (ImageError, OSError):
+            return 0
+        return value
+
+    def _companions(self) -> list[str]:
+        """The other files that decide its values."""
+        members = self._vrt_members()
+        if self._format in PHOTOS:  # A look for rarer sidecars would slow a job of small photos.
+            return [self.path + ".aux.xml"] if self._has_sidecar else []
+        stem, suffix = os.path.splitext(self.path)
+        if suffix.lower() == ".shp":
+            candidates = [stem + part for part in _SHAPEFILE_PARTS]
+        else:
+            candidates = [path + end for path in (self.path, *members) for end in (".aux.xml", ".msk", ".ovr")]
+        return members + [path for path in candidates if os.access(path, os.F_OK)]
+
+    def _vrt_members(self) -> list[str]:
+        """All the files behind a VRT, through any other VRT. Anything but a local image among them is refused."""
+        if self._stamp is None:
+            self.head()
+        if self._members is None:
+            found: dict[str, str] = {}
+            if self._format is Format.VRT:
+                self._add_members(found)
+            self._members = list(found.values())
+        return self._members
+
+    def _add_members(self, found: dict[str, str]) -> None:
+        for path in self._linked_paths():
+            if (real := os.path.realpath(path)) not in found:
+                found[real] = path
+                member = FileSource(path)
+                kind = member.head().format
+                if kind is None or kind in NOT_IN_GDAL:
+                    raise unknown_format(path)
+                if kind is Format.VRT:
+                    member._add_members(found)
+
+    def _linked_paths(self) -> Iterator[str]:
+        from xml.etree import ElementTree
+
+        try:
+            root = ElementTree.fromstring(self.read())
+        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            raise ImageError(f"{self.name} is damaged: {first_line(error)}. Copy it again.") from error
+        for element in root.iter():
+            if element.tag.lower().endswith(("sourcefilename", "sourcedataset")):
+                relative = {key.lower(): value for key, value in element.items()}.get("relativetovrt") == "1"
+                path = os.path.join(os.path.dirname(self.path) if relative else "", element.text or "")
+                if not os.path.isfile(path):
+                    raise ImageError(
+                        f"{self.name} refers to {element.text}, which is not a local file. Fetch it, and relink."
+                    )
+                yield path
+
+
+def _size_and_time(status: os.stat_result) -> bytes:
+    return b"%d %d" % (status.st_size, status.st_mtime_ns)
+
+
+def unknown_format(name: str) -> ImageError:
+    return ImageError(f"{name} is not an image in a known format. Save it as GeoTIFF, PNG or JPEG.")
+
+
+@dataclass(frozen=True)
+class BytesSource(EncodedSource):
+    content: bytes
+    name: str = "The image in memory"
+
+    def head(self) -> Head:
+        data = self.content[:HEAD_BYTES]
+        return Head(data, format_of(data))
+
+    def open(self) -> BinaryIO:
+
+        return io.BytesIO(self.content)
+
+    @contextmanager
+    def for_gdal(self) -> Iterator[str]:
+        from rasterio.io import MemoryFile
+
+        if self.head().format is Format.VRT:  # Whoever sent the bytes could read this machine's files through it.
+            raise ImageError(f"{self.name} is a VRT, which refers to other files. Give its path instead.")
+        with MemoryFile(self.content) as file:
+            yield file.name
+
+    def fingerprint(self) -> int:
+        return zlib.crc32(self.content)
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    """An image that the caller has decoded already. `raster` gives it, or raises an ImageError, when it is read."""
+
+    raster: Callable[[], Raster]
+    name: str = "The array"
+
+
+Source = EncodedSource | ArraySource

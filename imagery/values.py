@@ -1,0 +1,68 @@
+"""The steps of preprocessing, in their order: choose bands and mask, scale, then fill and resize."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.card import Inputs
+from .bands import BandSelection
+from .nodata import empty_pixels, find_missing, looks_like_mask
+from .raster import Raster, Region
+
+
+class Values(NamedTuple):
+    """The selected bands as (rows, columns, bands). `missing` has the same shape; None means that nothing is."""
+
+    data: np.ndarray
+    missing: np.ndarray | None
+
+    def crop(self, rows: slice, columns: slice) -> "Values":
+        missing = None if self.missing is None else self.missing[rows, columns]
+        return Values(self.data[rows, columns], missing if missing is not None and missing.any() else None)
+
+    @property
+    def mostly_missing(self) -> bool:
+        return self.missing is not None and bool(empty_pixels(self.missing).mean() > 0.5)
+
+
+def read_bands(raster: Raster, selection: BandSelection, region: Region | None = None) -> Values:
+    """The stored values of the selected bands, and which of them are nodata."""
+    if selection.alpha is None:
+        stored, hidden = raster.read(selection.indexes, region)
+    else:
+        stored, hidden = raster.read((*selection.indexes, selection.alpha), region)
+        stored, alpha = stored[..., :-1], stored[..., -1:]
+        if selection.alpha_is_mask or looks_like_mask(alpha):
+            hidden = alpha == 0
+        elif hidden is not None:
+            hidden = hidden[..., : stored.shape[2]]
+    return Values(stored, find_missing(stored, hidden, selection))
+
+
+def rescale(values: Values, selection: BandSelection) -> Values:
+    if not selection.rescales:
+        return values
+    scale, offset = np.array([(band.scale, band.offset) for band in selection.bands], np.float32).T
+    with np.errstate(over="ignore", invalid="ignore"):
+        return Values(values.data.astype(np.float32) * scale + offset, values.missing)
+
+
+def to_input(values: Values, inputs: Inputs) -> np.ndarray:
+    """Fill nodata with the training mean, and stretch to the model's size and data type."""
+    data = values.data
+    if values.missing is not None:
+        data = np.where(values.missing, np.array([band.mean for band in inputs.bands], np.float32), data)
+    if data.dtype != inputs.dtype:
+        data = (np.rint(data.clip(0, 255)) if inputs.dtype == "uint8" else data).astype(inputs.dtype)
+    return data if data.shape == inputs.shape else _resize(data, inputs.size)
+
+
+def _resize(data: np.ndarray, size: int) -> np.ndarray:
+    """uint8 or float32 (rows, columns, bands) to a square, bilinear with antialiasing."""
+    from PIL import Image
+
+    rgb = data.dtype == np.uint8 and data.shape[2] == 3
+    planes = [data] if rgb else np.moveaxis(data, 2, 0)
+    images = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
+    resized = [np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)) for image in images]
+    return resized[0] if rgb else np.stack(resized, axis=2)

@@ -1,0 +1,100 @@
+"""What every backend promises: pixels in, probabilities out, and a true statement of what ran."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.card import Card
+from ...core.chunks import stop_if_cancelled
+from ...core.errors import MafError
+from ...core.limits import MAX_BATCH
+from ..options import RuntimeOptions
+
+INPUT, OUTPUT = "pixels", "probabilities"
+_PIXELS_A_CPU_BATCH, _PIXELS_A_GPU_BATCH = 2**16, 2**23
+Slot = Callable[[np.ndarray], np.ndarray]
+
+# Runtimes set up native tables at first use, holding a lock of their own while they wait for the interpreter's. Two
+# threads that meet there hang for good, so in the whole process only one loads a backend or makes its first call.
+FIRST_USE = threading.RLock()
+
+
+class Unavailable(MafError):
+    """This backend cannot run this model here. `auto` says so and tries the next."""
+
+
+def cpu_shape(options: RuntimeOptions, card: Card, images: int | None) -> tuple[int, int]:
+    """Streams and batch. Streams of one core each scale best, with a batch that stays in its cache."""
+    images = images or options.cores * MAX_BATCH
+    streams = min(options.cores, images)
+    return streams, options.batch_size or max(1, min(8, _PIXELS_A_CPU_BATCH // card.inputs.size**2, images // streams))
+
+
+def gpu_batch(card: Card, asked: int | None) -> int:
+    """By default a power of two, up to 512."""
+    fitting = max(1, _PIXELS_A_GPU_BATCH // card.inputs.size**2)
+    return asked or min(512, 2 ** (fitting.bit_length() - 1))
+
+
+@dataclass(frozen=True)
+class RuntimeInfo:
+    runtime: str
+    device: str
+    precision: str
+
+    def __str__(self) -> str:
+        return f"{self.runtime} on {self.device}, {self.precision}"
+
+
+class Backend:
+    """Runs batches on `slots`, each of which one thread holds at a time, so that their work overlaps.
+
+    A slot takes up to `batch` images, or exactly that many if `fixed`, and returns at least as many rows.
+    """
+
+    def __init__(self, info: RuntimeInfo, batch: int, slots: Sequence[Slot], fixed: bool = False) -> None:
+        self.info, self.batch, self.slots, self._fixed = info, batch, len(slots), fixed
+        self._has_run = False
+        self._free: queue.SimpleQueue[Slot] = queue.SimpleQueue()
+        for slot in slots:
+            self._free.put(slot)
+
+    def run(self, pixels: np.ndarray) -> np.ndarray:
+        """Any number of images (images, size, size, bands), but not none, to float32 (images, classes)."""
+        parts = []
+        for start in range(0, len(pixels), self.batch):
+            stop_if_cancelled()
+            batch = np.ascontiguousarray(pixels[start : start + self.batch])
+            count = len(batch)
+            if self._fixed and count < self.batch:
+                batch = np.resize(batch, (self.batch, *batch.shape[1:]))
+            parts.append(self._run_batch(batch)[:count])
+        probabilities = np.concatenate(parts)
+        if not np.isfinite(probabilities).all():
+            raise MafError(
+                f"{self.info} gave scores that are not finite. Check the data's range, or use an FP32 model."
+            )
+        return probabilities
+
+    def _run_batch(self, batch: np.ndarray) -> np.ndarray:
+        if not self._has_run:
+            with FIRST_USE:
+                if not self._has_run:
+                    probabilities = self._run_on_free_slot(batch)
+                    self._has_run = True
+                    return probabilities
+        return self._run_on_free_slot(batch)
+
+    def _run_on_free_slot(self, batch: np.ndarray) -> np.ndarray:
+        slot = self._free.get()
+        try:
+            return slot(batch).copy()  # The slot writes its next answers into the same memory.
+        finally:
+            self._free.put(slot)
+
+
+def cpu_precision(card: Card) -> str:
+    return "FP16 weights computed in FP32" if card.precision == "fp16" else card.precision.upper()

@@ -1,0 +1,39 @@
+"""OpenVINO on a CPU: one stream a core, on a graph of fixed shape."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import MafError
+from ...core.stored import StoredModel
+from ..options import RuntimeOptions
+from .contract import Backend, RuntimeInfo, cpu_precision, cpu_shape
+
+
+def load(model: StoredModel, options: RuntimeOptions, device: str, images: int | None) -> Backend:
+    import openvino
+
+    streams, batch = cpu_shape(options, model.card, images)
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 wherever the processor has it.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": options.cores,
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,  # Two jobs on one machine would pin themselves to the same cores.
+    }
+    try:
+        reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")  # type: ignore[attr-defined]
+        graph = reader.convert(reader.load(str(model.path)))
+        graph.reshape([batch, *model.card.inputs.shape])
+        compiled = openvino.Core().compile_model(graph, "CPU", settings)
+    except Exception as error:  # Its front end has error classes of its own.
+        cause = str(error).strip().splitlines()[-1]
+        raise MafError(f"OpenVINO cannot load {model.path}: {cause}. Copy or export it again.") from error
+
+    def run(request: Any, pixels: np.ndarray) -> np.ndarray:
+        return request.infer(pixels, share_inputs=True, share_outputs=True)[0]
+
+    info = RuntimeInfo(f"openvino {openvino.__version__.partition('-')[0]}", device, cpu_precision(model.card))
+    return Backend(info, batch, [partial(run, compiled.create_infer_request()) for _ in range(streams)], fixed=True)

@@ -1,0 +1,152 @@
+"""TensorRT through `cuda-bindings`: pinned buffers, a stream for each slot, and replayed CUDA graphs."""
+
+import ctypes
+import hashlib
+import platform
+import weakref
+from typing import Any
+
+import numpy as np
+from cuda.bindings import runtime as cuda  # type: ignore[import-not-found]
+from filelock import FileLock
+
+from ...core.card import FORMAT, Card
+from ...core.console import log
+from ...core.errors import MafError
+from ...core.files import cache_folder, digest, write
+from ...core.stored import StoredModel
+from .. import engines, probes
+from ..options import RuntimeOptions
+from . import with_onnxruntime
+from .contract import INPUT, OUTPUT, Backend, RuntimeInfo, Unavailable, gpu_batch
+
+_SLOTS = 3  # One computes while one copies in and one is filled.
+
+
+def load(model: StoredModel, options: RuntimeOptions, device: str, images: int | None) -> Backend:
+    card, built = model.card, model.card.engine or {}
+    if card.target == "cpu":
+        raise Unavailable(f"{model.path} is INT8 for CPUs. Export with --to tensorrt --precision int8.")
+    trt = engines.flavour(built.get("flavour"))
+    _call(cuda.cudaSetDevice, options.gpu)
+    gpu = _call(cuda.cudaGetDeviceProperties, options.gpu)
+    name = gpu.name.decode().rstrip("\0")
+    errors = engines.logger(trt)
+    runtime = trt.Runtime(errors)
+    if model.kind == "engine":
+        if digest(model.path) != built.get("sha256"):
+            raise MafError(f"{model.path} is cut short, or is not the engine that its card describes. Copy both again.")
+        engine = runtime.deserialize_cuda_engine(model.path.read_bytes())
+        if engine is None:
+            raise MafError(
+                f"{model.path} was built for {built.get('flavour')} {built.get('version')}, and {trt.__name__} "
+                f"{trt.__version__} on {name} cannot load it: {errors.cause()} Export it again on this machine."
+            )
+        batch = min(options.batch_size or 1 << 30, engine.get_tensor_profile_shape(INPUT, 0)[2][0])
+        expected = np.array(card.checks.get("probes", ()))
+    else:
+        batch = gpu_batch(card, options.batch_size)
+        engine = _cached_engine(trt, runtime, model, batch, f"{name} {gpu.major}.{gpu.minor}")
+        if engine is None:
+            raise Unavailable(f"{trt.__name__} cannot load its own engine on {name}: {errors.cause()}")
+        on_cpu = with_onnxruntime.session(str(model.path), options.cores, optimise=False)
+        expected = on_cpu.run(None, {INPUT: probes.probes(card.inputs)})[0]
+
+    slots = [_Slot(engine, card, batch, options.gpu, errors, runtime) for _ in range(_SLOTS)]
+    backend = Backend(
+        RuntimeInfo(f"{trt.__name__} {trt.__version__}", f"cuda ({name})", card.precision.upper()), batch, slots
+    )
+    apart, allowed = probes.difference(backend.run(probes.probes(card.inputs)), expected, card.precision)
+    if not apart <= allowed:
+        raise MafError(
+            f"The engine's probabilities differ from its graph's by {apart:.2g}, and {allowed:g} is allowed. "
+            "Export in a higher precision, or use --backend onnxruntime."
+        )
+    return backend
+
+
+def _cached_engine(trt: Any, runtime: Any, model: StoredModel, batch: int, gpu: str) -> Any:
+    """A cached file is a plan followed by its hash, since TensorRT is not safe to run on a damaged one."""
+    versions = trt.__name__, trt.__version__, _call(cuda.cudaDriverGetVersion) // 1000, FORMAT
+    key = repr((digest(model.path), gpu, versions, platform.system(), platform.machine(), batch))
+    path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.engine"
+    with FileLock(path.with_suffix(".lock")):  # A second job waits, and then finds the first one's engine.
+        stored = path.read_bytes() if path.exists() else b""
+        whole = hashlib.sha256(stored[:-32]).digest() == stored[-32:]
+        if whole and (engine := runtime.deserialize_cuda_engine(stored[:-32])) is not None:
+            return engine
+        log.info(f"Building a TensorRT engine for {gpu}. It is kept in {path.parent} for later jobs.")
+        plan = engines.build_engine(trt, model.path, model.card, batch)
+        write(path, plan + hashlib.sha256(plan).digest())
+    return runtime.deserialize_cuda_engine(plan)
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status != cuda.cudaError_t.cudaSuccess:
+        raise MafError(f"CUDA failed in {function.__name__} with {status.name}. If memory ran out, lower --batch-size.")
+    return results[0] if results else None
+
+
+def _release(gpu: int, held: list[tuple[Any, Any]]) -> None:
+    cuda.cudaSetDevice(gpu)
+    for free, handle in reversed(held):
+        free(handle)
+
+
+class _Slot:
+    """A graph fixes shapes and addresses, so a short batch runs whole, over what the buffer last held."""
+
+    def __init__(self, engine: Any, card: Card, batch: int, gpu: int, errors: Any, runtime: Any) -> None:
+        self._context, self._gpu, self._errors = engine.create_execution_context(), gpu, errors
+        self._owners = engine, runtime
+        self._require(self._context is not None)
+        self._held: list[tuple[Any, Any]] = []
+        weakref.finalize(self, _release, gpu, self._held).atexit = False
+        self._stream = self._hold(cuda.cudaStreamDestroy, cuda.cudaStreamCreateWithFlags, cuda.cudaStreamNonBlocking)
+        self._pixels, self._device_pixels = self._buffers(INPUT, (batch, *card.inputs.shape), card.inputs.dtype)
+        self._scores, self._device_scores = self._buffers(OUTPUT, (batch, len(card.classes)), "float32")
+        self._require(self._context.set_input_shape(INPUT, self._pixels.shape))
+        self._graph = None
+        self(self._pixels)  # The first run allocates and compiles, which a capture does not allow.
+        _call(cuda.cudaStreamBeginCapture, self._stream, cuda.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal)
+        queued = self._context.execute_async_v3(int(self._stream))
+        status, captured = cuda.cudaStreamEndCapture(self._stream)
+        if queued and status == cuda.cudaError_t.cudaSuccess:
+            self._held.append((cuda.cudaGraphDestroy, captured))
+            self._graph = self._hold(cuda.cudaGraphExecDestroy, cuda.cudaGraphInstantiate, captured, 0)
+        else:
+            cuda.cudaGetLastError()
+            log.info("This engine cannot be captured in a CUDA graph, and is launched step by step.")
+
+    def _hold(self, free: Any, make: Any, *arguments: Any) -> Any:
+        self._held.append((free, handle := _call(make, *arguments)))
+        return handle
+
+    def _buffers(self, name: str, shape: tuple[int, ...], dtype: str) -> tuple[np.ndarray, int]:
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        pinned = self._hold(cuda.cudaFreeHost, cuda.cudaHostAlloc, size, cuda.cudaHostAllocDefault)
+        host = np.ctypeslib.as_array((ctypes.c_byte * size).from_address(pinned)).view(dtype).reshape(shape)
+        host[:] = 0
+        address = self._hold(cuda.cudaFree, cuda.cudaMalloc, size)
+        self._require(self._context.set_tensor_address(name, address))
+        return host, address
+
+    def _require(self, done: bool) -> None:
+        if not done:
+            raise MafError(f"TensorRT cannot run the engine: {self._errors.cause()}")
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        self._pixels[: len(pixels)] = pixels
+        up, down = cuda.cudaMemcpyKind.cudaMemcpyHostToDevice, cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        _call(cuda.cudaSetDevice, self._gpu)  # Each thread has a current device of its own.
+        _call(cuda.cudaMemcpyAsync, self._device_pixels, self._pixels.ctypes.data, pixels.nbytes, up, self._stream)
+        if self._graph is None:
+            self._require(self._context.execute_async_v3(int(self._stream)))
+        else:
+            _call(cuda.cudaGraphLaunch, self._graph, self._stream)
+        _call(
+            cuda.cudaMemcpyAsync, self._scores.ctypes.data, self._device_scores, self._scores.nbytes, down, self._stream
+        )
+        _call(cuda.cudaStreamSynchronize, self._stream)
+        return self._scores

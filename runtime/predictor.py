@@ -1,0 +1,141 @@
+"""A model with its preprocessing and its backend: sources in, results out."""
+
+import copy
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar
+
+from ..core.card import Card
+from ..core.chunks import chunked, in_threads
+from ..core.console import log
+from ..core.files import digest
+from ..core.stored import StoredModel
+from ..core.tasks import Results, task_of
+from ..imagery.options import ImageryOptions
+from ..imagery.preprocessing import Preprocessor
+from ..imagery.sources import Source
+from ..imagery.workers import ParallelReader
+from .backends import candidates, open_backend
+from .backends.contract import Backend
+from .options import RuntimeOptions
+
+T = TypeVar("T")
+R = TypeVar("R")
+_MACS_A_CHUNK, _MOST_IMAGES_A_CHUNK = 10**10, 128
+
+
+class Scored(NamedTuple):
+    """One chunk of sources. `errors` has the cause at the place of each that has no result."""
+
+    names: list[str]
+    results: Results
+    errors: dict[int, str]
+    fingerprints: list[int]
+
+
+class Predictor:
+    """Several threads may use it at once. Its backend is opened at the first use."""
+
+    def __init__(self, model: StoredModel, runtime: RuntimeOptions, imagery: ImageryOptions) -> None:
+        self.model, self.card, self.task = model, model.card, task_of(model.card)
+        self.preprocessor = Preprocessor(model.card.inputs, imagery)
+        self._backends = _Backends(model, runtime)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.card.classes
+
+    @property
+    def runtime(self) -> RuntimeOptions:
+        return self._backends.options
+
+    @property
+    def imagery(self) -> ImageryOptions:
+        return self.preprocessor.options
+
+    def with_options(self, runtime: RuntimeOptions, imagery: ImageryOptions) -> Self:
+        """The same model with other options. It shares the backends that are open, if `runtime` is the same."""
+        other = copy.copy(self)
+        if imagery != self.imagery:
+            other.preprocessor = Preprocessor(self.card.inputs, imagery)
+        if runtime != self.runtime:
+            other._backends = _Backends(self.model, runtime)
+        return other
+
+    def backend(self, images: int | None = None) -> Backend:
+        """The backend for a job of so many images. A small job's is tuned for latency, and a large one's for rate."""
+        return self._backends.get(few=images is not None and images < 2 * self.runtime.cores)
+
+    def session(self, images: int | None, threads: int | None = None) -> "Session":
+        """For one job of so many images, if that is known. By default, its threads keep all the cores busy."""
+        backend, cores = self.backend(images), self.runtime.cores
+        waiting_for_gpu = 0 if backend.info.device == "cpu" else backend.slots  # Those leave their cores to read.
+        threads = threads or cores + waiting_for_gpu
+        size = chunk_size(self.card, backend.batch, cores, images)
+        return Session(self, backend, ParallelReader(self.preprocessor, threads), threads, size)
+
+    def score_all(self, sources: Sequence[Source]) -> Iterator[Scored]:
+        """Chunks in order, while later ones are read and run."""
+        self.preprocessor.check_sources(sources)
+        with closing(self.session(len(sources))) as session:
+            if 0 < len(sources) <= session.chunk_size:  # Threads would cost more than they gain.
+                yield session.score(sources)
+            else:
+                yield from session.map(Session.score, chunked(sources, session.chunk_size))
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the answers, for telling whether a stopped job is this one."""
+        return {"model": digest(self.model.path), "precision": self.runtime.precision} | self.imagery.values()
+
+
+class _Backends:
+    def __init__(self, model: StoredModel, options: RuntimeOptions) -> None:
+        self._model, self.options = model, options
+        _, device = candidates(model, options)[0]  # What cannot run here is refused at once.
+        self._on_cpu = device == "cpu"
+        self._open: dict[bool, Backend] = {}
+        self._opening = threading.Lock()
+
+    def get(self, few: bool) -> Backend:
+        few = few and self._on_cpu  # A GPU's is too slow to build twice.
+        with self._opening:
+            if few not in self._open:
+                self._open[few] = open_backend(self._model, self.options, 1 if few else None)
+                log.info(f"Running {self._open[few].info}.")
+            return self._open[few]
+
+
+def chunk_size(card: Card, batch: int, cores: int, images: int | None) -> int:
+    """Whole batches: enough to hide the cost of a hand-over, and few enough to share a small job out."""
+    size = min(_MACS_A_CHUNK // max(card.macs, 1), _MOST_IMAGES_A_CHUNK)
+    if images is not None:
+        size = min(size, images // (8 * cores))
+    return batch * max(1, size // batch)
+
+
+@dataclass(frozen=True)
+class Session:
+    """What the work on a chunk has at hand, on this machine. Close it when the job ends."""
+
+    predictor: Predictor
+    backend: Backend
+    reader: ParallelReader
+    threads: int
+    chunk_size: int
+
+    def score(self, sources: Sequence[Source]) -> Scored:
+        pixels, errors, fingerprints = self.reader.batch(sources)
+        results = Results.empty(len(sources), len(self.predictor.classes))
+        if len(pixels):
+            results.set([place for place in range(len(sources)) if place not in errors], self.backend.run(pixels))
+        messages = {place: str(error) for place, error in errors.items()}
+        return Scored([source.name for source in sources], results, messages, fingerprints)
+
+    def map(self, work: Callable[["Session", T], R], chunks: Iterable[T]) -> Generator[R, None, None]:
+        """`work` on each chunk, in order. Each thread reads a chunk, and then runs it."""
+        return in_threads(lambda chunk: work(self, chunk), chunks, self.threads, on_stop=self.reader.kill)
+
+    def close(self) -> None:
+        self.reader.close()

@@ -1,0 +1,67 @@
+"""The table formats that cannot grow row by row. Each is made from JSON Lines when the job ends."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import MafError
+from ..imagery.offline import offline_pyogrio
+
+Batches = Iterator[list[dict[str, Any]]]
+
+
+def _text(value: Any) -> Any:
+    """These formats hold UTF-8 alone, and a file's name may be in another encoding."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _parquet(path: Path, batches: Batches, types: dict[str, type]) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    schema = pyarrow.schema(
+        {name: pyarrow.string() if kind is str else pyarrow.float64() for name, kind in types.items()}
+    )
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for rows in batches:
+            writer.write_table(pyarrow.table({name: [_text(row[name]) for row in rows] for name in types}, schema))
+
+
+def _geojson(path: Path, batches: Batches, types: dict[str, type]) -> None:
+    with open(path, "w", encoding="ascii") as file:
+        file.write('{"type": "FeatureCollection", "features": [')
+        for number, row in enumerate(row for rows in batches for row in rows):
+            geometry = (ring := row.pop("ring")) and {"type": "Polygon", "coordinates": [ring]}
+            feature = {"type": "Feature", "geometry": geometry, "properties": row}
+            file.write((",\n" if number else "\n") + json.dumps(feature))
+        file.write("\n]}\n")
+
+
+def _geopackage(path: Path, batches: Batches, types: dict[str, type]) -> None:
+    import pyogrio
+    import pyogrio.errors
+    import pyogrio.raw
+    import shapely
+
+    def write(rows: list[dict[str, Any]]) -> None:
+        shapes = np.array([row["ring"] and shapely.Polygon(row["ring"]).wkb for row in rows], object)
+        values = [
+            np.array([_text(row[name]) for row in rows], object if kind is str else float)
+            for name, kind in types.items()
+        ]
+        options = {"driver": "GPKG", "geometry_type": "Polygon", "crs": "EPSG:4326", "append": path.exists()}
+        pyogrio.raw.write(str(path), shapes, values, list(types), layer="results", **options)
+
+    try:
+        with offline_pyogrio(OGR_CURRENT_DATE="2000-01-01T00:00:00Z"):  # Equal results, equal files.
+            write(next(batches, []))
+            for rows in batches:
+                write(rows)
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise MafError(f"{path.name} cannot be written: {error}. The disk may be full: free some space.") from error
+
+
+CONVERTERS = {"parquet": _parquet, "geojson": _geojson, "gpkg": _geopackage}

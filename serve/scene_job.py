@@ -1,0 +1,59 @@
+"""The job for one scene: its windows are scored into a journal, which then becomes its map."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..runtime.predictor import Session
+from .blending import blend_cells, journal_bytes
+from .maps import Areas, MapWriter
+from .sliding import ScoredWindows, SlidingWindows, WindowChunk
+
+_CHUNKS_A_READ, _MOST_WINDOWS_A_CHUNK = 8, 512
+
+
+class SceneJob:
+    """A `Job` whose chunks are the blocks of the scene. Its mark is the number of windows done."""
+
+    def __init__(self, windows: SlidingWindows, writer: MapWriter, identity: dict[str, Any]) -> None:
+        scene, selection = windows.scene, windows.scene.selection
+        pixel_bytes = len(selection.indexes) * np.dtype(selection.layout.dtype).itemsize
+        self._windows, self._writer, self._identity = windows, writer, identity
+        self._blocks = windows.grid.blocks(scene.grid.block, pixel_bytes)
+        self.title = f"Mapping {scene.name}"
+        self.out: Path | None = writer.files.classes
+        self.total: int | None = windows.grid.windows
+        self.done = 0
+
+    def identity(self) -> dict[str, Any]:
+        return self._identity
+
+    def mark(self) -> int:
+        return self.done
+
+    def skip_to(self, mark: int) -> None:
+        self.done = mark
+
+    def chunks(self, size: int, remote: bool) -> Iterator[WindowChunk]:
+        """A block with over about a second of work, as at a small stride, goes in parts. A stop then loses little."""
+        most = max(size, min(_CHUNKS_A_READ * size, _MOST_WINDOWS_A_CHUNK))
+        to_skip = self.done
+        for block in self._blocks:
+            for start in range(to_skip, block.windows, most):
+                yield WindowChunk(block, range(start, min(start + most, block.windows)))
+            to_skip = max(0, to_skip - block.windows)
+
+    def work(self, remote: bool) -> Callable[[Session, WindowChunk], ScoredWindows]:
+        return (self._windows.anywhere() if remote else self._windows).score
+
+    def encode(self, result: ScoredWindows) -> bytes:
+        self.done += len(result.results.valid)
+        return journal_bytes(result)
+
+    def finish(self, kept: Path | None) -> Areas:
+        assert kept
+        grid = self._windows.grid
+        cells = blend_cells(kept, grid, self._blocks, len(self._writer.task.classes))
+        return self._writer.write(self._windows.scene, grid, cells)

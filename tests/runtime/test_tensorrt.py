@@ -1,0 +1,136 @@
+"""Real builds with TensorRT-RTX, and the run path on the stand-in for a GPU."""
+
+import gc
+import json
+import os
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from support import maf, scores
+
+from maf.core.errors import MafError
+from maf.core.stored import open_model
+from maf.export import exporting
+from maf.runtime import engines
+from maf.runtime.backends import gpu_count
+from maf.serve import Classifier
+
+trt = pytest.importorskip("tensorrt_rtx")
+pytestmark = pytest.mark.skipif(gpu_count() > 0, reason="the tests marked gpu use the real one")
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path):
+    from stand_in import Gpu
+
+    monkeypatch.setenv("MAF_CACHE", str(tmp_path / "cache"))
+    gpu = Gpu(monkeypatch)
+    yield gpu
+    gc.collect()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("kind", ["8-bit", "float"])
+def test_engine_builds_in_every_precision_and_serves_on_the_stand_in(precision, kind, request, stand_in, tmp_path):
+    names = ("model", "tiles") if kind == "8-bit" else ("spectral_model", "spectral_tiles")
+    (model, data), engine = map(request.getfixturevalue, names), tmp_path / "model.engine"
+    said = maf(
+        "export", model, "--to", "tensorrt", "--precision", precision, "--data", data, "--out", engine, "--max-batch", 8
+    )
+    assert f"tensorrt_rtx {trt.__version__}" in said.stdout and "only the graph was checked" in said.stdout
+    assert ("too small to tell" in said.stdout) == (precision != "fp32")
+    card = json.loads((tmp_path / "model.engine.json").read_text())
+    assert (card["precision"], card["engine"]["version"], card["engine"]["checked"]) == (
+        precision,
+        trt.__version__,
+        False,
+    )
+    graph = onnx.load_from_string(stand_in.graphs[engine.read_bytes()][0]).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert bool(zeros) == (precision == "int8") and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
+
+    served, on_cpu = (
+        maf("infer", each, data, "--probabilities", *flags)
+        for each, flags in ((engine, ()), (model, ("--device", "cpu")))
+    )
+    assert f"stand-in GPU), {precision.upper()}" in served.stderr
+    assert np.abs(scores(served) - scores(on_cpu)).mean() < {"fp32": 1e-5, "fp16": 1e-3, "int8": 0.02}[precision]
+
+
+@pytest.mark.parametrize("can_capture", [True, False])
+def test_short_last_batch_keeps_every_row_and_buffers_are_freed(can_capture, model, tiles, stand_in):
+    stand_in.can_capture, paths = can_capture, sorted(tiles.glob("val/*/*"))[::2]
+    expected = np.array([each.probabilities for each in Classifier(model, device="cpu").predict(paths)])
+    classifier = Classifier(model, backend="tensorrt", batch_size=8)
+    for count in (1, 8, 17):
+        np.testing.assert_allclose(
+            [each.probabilities for each in classifier.predict(paths[:count])], expected[:count], atol=1e-4
+        )
+    assert ("cudaGraphLaunch" in stand_in.calls) == can_capture and len(stand_in.streams) > 1
+    del classifier
+    gc.collect()
+    assert not stand_in.memory
+
+
+def test_cache_is_keyed_by_content_and_a_bad_entry_is_rebuilt(
+    model, spectral_model, tiles, spectral_tiles, stand_in, tmp_path
+):
+    path = shutil.copy(model, tmp_path / "model.onnx")
+
+    def builds(data=tiles / "val"):
+        maf("infer", path, data, "--backend", "tensorrt", "--batch-size", 8)
+        return stand_in.builds
+
+    assert (builds(), builds()) == (1, 1)
+    os.truncate(next((tmp_path / "cache").glob("*.engine")), 1000)
+    assert builds() == 2
+    stand_in.graphs.clear()  # As another version of TensorRT would, it now refuses the cached plan.
+    assert builds() == 3
+    shutil.copy(spectral_model, path)
+    assert builds(spectral_tiles) == 4
+
+
+def test_engine_is_checked_at_first_use_and_at_export_where_there_is_a_gpu(
+    model, tiles, stand_in, monkeypatch, tmp_path
+):
+    maf("export", model, "--out", tmp_path / "a.engine", "--max-batch", 8)
+    monkeypatch.setattr(exporting, "gpu_count", lambda: 1)
+    said = maf(
+        "export", model, "--out", tmp_path / "b.engine", "--max-batch", 8, "--precision", "fp16", "--data", tiles
+    )
+    assert "Parity passed: tensorrt_rtx" in said.stdout and open_model(tmp_path / "b.engine").card.engine["checked"]
+    stand_in.distort = lambda probabilities: probabilities[:, ::-1]
+    assert "differ" in maf("infer", tmp_path / "a.engine", tiles, status=1).stderr
+    maf("export", model, "--out", tmp_path / "c.engine", "--max-batch", 8, status=1)
+    assert not list(tmp_path.glob("c.*"))
+    stand_in.distort = lambda probabilities: probabilities * np.nan
+    assert "not finite" in maf("infer", tmp_path / "a.engine", tiles, status=1).stderr
+    os.truncate(tmp_path / "a.engine", 1000)
+    assert "cut short" in maf("infer", tmp_path / "a.engine", tiles, status=1).stderr
+
+
+def test_parser_error_is_the_first_real_cause(model, tmp_path):
+    graph = onnx.load(model)
+    next(node for node in graph.graph.node if node.op_type == "Exp").op_type = "Mystery"
+    onnx.save(graph, tmp_path / "bad.onnx")
+    with pytest.raises(MafError, match=r"(?i)cannot parse.*plugin") as raised:
+        engines.build_engine(trt, tmp_path / "bad.onnx", open_model(model).card, 2)
+    assert "driver" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "flags", [("--backend", "tensorrt"), ("--device", "cuda"), ("--backend", "onnxruntime", "--device", "cuda")]
+)
+def test_gpu_that_is_asked_for_and_missing_is_an_error(flags, model, tiles):
+    result = maf("infer", model, tiles, *flags, status=1)
+    assert "no NVIDIA GPU" in result.stderr and "pip install" in result.stderr and not result.stdout
+
+
+def test_onnx_runtime_never_falls_back_to_the_cpu_silently(model, tiles, stand_in):
+    assert (
+        "cannot start CUDA"
+        in maf("infer", model, tiles, "--backend", "onnxruntime", "--device", "cuda", status=1).stderr
+    )

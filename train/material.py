@@ -1,0 +1,73 @@
+"""All that a run reads: its labelled data, and any teacher and unlabelled images."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.card import Card
+from ..core.console import first_few
+from ..core.errors import MafError
+from ..core.files import PathLike
+from ..core.run_record import WEIGHTS
+from ..core.stored import StoredModel
+from ..datasets.dataset import Dataset, prepare
+from ..datasets.labels import read_labels
+from ..imagery.find import find_images
+from ..imagery.sources import FileSource
+from . import start
+from .options import TrainOptions
+
+_TILE_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Material:
+    """`data` is as the user gave it. `card` describes the data and the network, and nothing is trained yet.
+
+    `others` are the files that it was made from, besides the images.
+    """
+
+    data: Path
+    dataset: Dataset
+    card: Card
+    teacher: StoredModel | None
+    unlabelled: list[str]
+    others: list[PathLike]
+
+    def files(self) -> Iterator[PathLike]:
+        """Every file that the run reads, which it must never remove."""
+        yield from self.others
+        for path in (*(example.path for example in self.dataset.examples), *self.unlabelled):
+            yield from FileSource(path).files() if path.lower().endswith(".vrt") else [path]
+
+
+def gather(data: Path, options: TrainOptions, scratch: Path, threads: int) -> Material:
+    """Tiles that are cut from a scene go to the folder `scratch`."""
+    network, image_size = options.network, options.schedule.image_size
+    others: list[PathLike] = [data, network.weights, Path(network.weights, WEIGHTS), *options.shapes.labels]
+    if options.shapes.labels:
+        from ..datasets.cutting import cut_tiles, open_labelled_scene
+
+        scene = open_labelled_scene(data, options.imagery)
+        others += [path for source in scene.sources for path in source.files()]
+        examples = cut_tiles(scene, options.shapes, options.shapes.tile_size or image_size or _TILE_SIZE, scratch)
+    else:
+        examples = read_labels(data)
+    dataset = prepare(examples, options.imagery, options.splits, image_size, options.recipe.seed, threads)
+    card = Card(dataset.classes, dataset.inputs, start.architecture_of(network), notes=options.notes)
+
+    teacher = start.open_teacher(network.teacher, card, dataset.examples) if network.teacher else None
+    others += teacher.files if teacher else []
+    return Material(data, dataset, card, teacher, _unlabelled(network.unlabeled, dataset), others)
+
+
+def _unlabelled(folders: tuple[Path, ...], dataset: Dataset) -> list[str]:
+    """Validation and test images stay out of training, even without their labels."""
+    if not folders:
+        return []
+    found = [source.path for source in find_images(folders)]
+    if not found:
+        raise MafError(f"There is no image in --unlabeled {first_few(folders)}. Check the path.")
+    held_out = {os.path.abspath(example.path) for example in dataset.examples if example.split != "train"}
+    return [path for path in found if os.path.abspath(path) not in held_out]
