@@ -1,7 +1,6 @@
 """What the commands share: flags made from declared options, grouped help, and errors as messages and statuses."""
 
 import io
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,6 @@ from typing import Any
 
 import click
 
-from .console import log
 from .errors import MafError, UsageError, explain, is_out_of_memory
 from .options import FIRST_SECTION, LAST_SECTION, Option, flag
 
@@ -47,6 +45,8 @@ class _Flag(click.Option):
         if len(set(uses)) > 1:
             if self.option.kind is Path:
                 raise UsageError(f"{self.opts[0]} takes one path, and is given {' and '.join(uses)}. Keep one.")
+            from .console import log
+
             log.warning(f"{self.opts[0]} is given more than once. The last counts: {uses[-1]}.")
         return uses[-1]
 
@@ -68,9 +68,11 @@ class Command(click.Command):
                 formatter.write_dl(sections[title])
 
     def invoke(self, ctx: click.Context) -> Any:
+        from .console import notes_on_standard_error  # Not for --help, which need not wait for `logging`.
+
         if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the letters of a class or of km².
             sys.stdout.reconfigure(errors="backslashreplace")
-        with _notes_on_standard_error(), _errors_as_messages(ctx):
+        with notes_on_standard_error(), _errors_as_messages(ctx):
             for parameter in self.params:
                 if isinstance(parameter, _Flag) and (uses := ctx.params.pop(parameter.option.name)):
                     ctx.params[parameter.option.name] = parameter.value_of(uses)
@@ -101,24 +103,6 @@ def _errors_as_messages(ctx: click.Context) -> Iterator[None]:
         if is_out_of_memory(error):
             raise click.ClickException("Out of memory. Try fewer --threads, or a smaller batch or model.") from error
         raise
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(warning + record.getMessage(), file=sys.stderr)
-
-
-@contextmanager
-def _notes_on_standard_error() -> Iterator[None]:
-    handler, level = _Notes(), log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
 
 
 def command(name: str, options: Iterable[Option], examples: str) -> Callable[[Callable[..., Any]], Command]:

@@ -18,7 +18,7 @@ from ..imagery.checks import is_photo
 from ..imagery.nodata import looks_like_mask
 from ..imagery.options import ImageryOptions
 from ..imagery.preprocessing import Preprocessor
-from ..imagery.products import open_product
+from ..imagery.products import Product
 from ..imagery.raster import RGB, Hints, Layout
 from ..imagery.sources import FileSource
 from ..imagery.stats import ImageStats, evenly_spaced, sample_pixels
@@ -89,7 +89,7 @@ def provisional_inputs(paths: Sequence[str], options: ImageryOptions, size: int 
 
 
 def _header(source: FileSource, options: ImageryOptions) -> _Header:
-    with open_product([source], Hints(least_side=2 * _LARGEST_DEFAULT), options.overrides.band_names) as product:
+    with Product([source], Hints(least_side=2 * _LARGEST_DEFAULT), options.overrides.band_names) as product:
         layout = product.layout
         is_data = layout.alpha is not None and not looks_like_mask(product.raster.read([layout.alpha]).values)
         return _Header(source.name, layout, product.grid().side, is_data)

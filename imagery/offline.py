@@ -34,9 +34,11 @@ def offline_proj() -> Iterator[None]:
     from pyproj import network
 
     with _changing:
-        before = network.is_network_enabled()  # type: ignore[attr-defined]
+        if not network.is_network_enabled():  # type: ignore[attr-defined]
+            yield
+            return
         network.set_network_enabled(False)  # type: ignore[attr-defined]
         try:
             yield
         finally:
-            network.set_network_enabled(before)  # type: ignore[attr-defined]
+            network.set_network_enabled(True)  # type: ignore[attr-defined]

@@ -15,7 +15,7 @@ from ..core.errors import ImageError, MismatchError
 from . import checks
 from .bands import BandSelection, select_bands
 from .options import ImageryOptions
-from .products import Product, open_product
+from .products import Product
 from .raster import Grid, Hints, Layout
 from .sources import FileSource, Source
 from .stats import ImageStats, evenly_spaced
@@ -58,7 +58,7 @@ class Preprocessor:
 
     def read(self, source: Source) -> Image:
         overrides = self.options.overrides
-        with open_product((source,), self.hints, overrides.band_names) as product:
+        with Product((source,), self.hints, overrides.band_names) as product:
             grid = product.grid()
             if overrides.pixel_size:
                 grid = grid._replace(pixel_size=overrides.pixel_size)

@@ -5,12 +5,12 @@ What a file says of a band outranks what its name suggests, and the user's `--ba
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,14 +30,22 @@ _SIDECAR_TAGS = (b"<NoData", b"<Scale", b"<Offset", b"<Description", b"<GeoTrans
 _PNG_DEPTH = slice(24, 25)
 
 
-@dataclass(slots=True)
 class Product:
-    """An open product. It can be read until the block of `open_product` ends."""
+    """The one way in, for tiles, scenes and arrays. Its `raster` is open inside a `with` block."""
 
-    name: str
-    raster: Raster
-    sensor: Sensor | None
-    band_names: tuple[str, ...] | None
+    __slots__ = ("_opening", "band_names", "name", "raster", "sensor")
+
+    def __init__(self, sources: Sequence[Source], hints: Hints, band_names: tuple[str, ...] | None = None) -> None:
+        self.name, self.band_names = product_name(sources), band_names
+        self.sensor = sensor_of_file(os.path.basename(sources[0].name))
+        self._opening = open_raster(sources[0], hints) if len(sources) == 1 else nullcontext(_BandFiles(sources, hints))
+
+    def __enter__(self) -> Self:
+        self.raster: Raster = self._opening.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._opening.__exit__(*error)
 
     @property
     def layout(self) -> Layout:
@@ -52,16 +60,6 @@ class Product:
     def grid(self, indexes: Sequence[int] = ()) -> Grid:
         """That of the finest of these bands, where they differ."""
         return self.raster.finest_grid(indexes) if isinstance(self.raster, _BandFiles) else self.raster.grid
-
-
-@contextmanager
-def open_product(
-    sources: Sequence[Source], hints: Hints, band_names: tuple[str, ...] | None = None
-) -> Iterator[Product]:
-    """The one way in, for tiles, scenes and arrays."""
-    sensor = sensor_of_file(os.path.basename(sources[0].name))
-    with open_raster(sources[0], hints) if len(sources) == 1 else nullcontext(_BandFiles(sources, hints)) as raster:
-        yield Product(product_name(sources), raster, sensor, band_names)
 
 
 def product_name(sources: Sequence[Source]) -> str:

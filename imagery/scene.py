@@ -14,7 +14,7 @@ from .bands import BandSelection, select_bands
 from .checks import TO_SKIP, about_equal
 from .nodata import looks_like_mask
 from .options import ImageryOptions
-from .products import open_product, product_name
+from .products import Product, product_name
 from .raster import Grid, Hints, Raster, Stored, refuse_oversized
 from .sources import FileSource
 from .stats import evenly_spaced
@@ -44,11 +44,11 @@ class Scene:
 
     def read(self, rows: range, columns: range) -> Values:
         """The selected bands, masked and not yet rescaled."""
-        with open_product(self.sources, self.hints) as product:
+        with Product(self.sources, self.hints) as product:
             return read_bands(product.raster, self.selection, self.grid.region(rows, columns))
 
     def read_every_band(self, rows: range, columns: range) -> Stored:
-        with open_product(self.sources, self.hints) as product:
+        with Product(self.sources, self.hints) as product:
             return product.raster.read(range(len(self.selection.layout.bands)), self.grid.region(rows, columns))
 
     def anywhere(self) -> "Scene":
@@ -58,7 +58,7 @@ class Scene:
 def open_scene(sources: Sequence[FileSource], options: ImageryOptions, inputs: Inputs | None) -> Scene:
     """Band files take the grid of the finest that is used. `inputs` is None in training, which has no card yet."""
     hints = Hints(band_counts=(len(inputs.bands), inputs.files.bands) if inputs else (), in_regions=True)
-    with open_product(sources, hints, options.overrides.band_names) as product:
+    with Product(sources, hints, options.overrides.band_names) as product:
         refuse_oversized(product.name, 1, 1, len(product.layout.bands))
         selection = select_bands(product.name, product.layout, options, inputs)
         grid = product.grid(selection.indexes)

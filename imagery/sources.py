@@ -15,6 +15,7 @@ from .formats import NOT_IN_GDAL, PHOTOS, Format, format_of
 from .raster import Raster
 
 HEAD_BYTES = 1 << 16
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 
 
@@ -88,12 +89,16 @@ class FileSource(EncodedSource):
 
     def head(self) -> Head:
         try:
-            with open(self.path, "rb", buffering=0) as file:
-                status, data = os.fstat(file.fileno()), file.read(HEAD_BYTES)
+            file = os.open(self.path, _READ_ONLY)  # A file object would cost a tenth of a small JPEG's time.
+            try:
+                data = os.read(file, HEAD_BYTES)
+                for_the_rest = _size_and_time(os.fstat(file)) if len(data) == HEAD_BYTES else b""
+            finally:
+                os.close(file)
         except OSError as error:
             raise self._unreadable(error) from error
         self._format, self._has_sidecar = format_of(data), os.access(self.path + ".aux.xml", os.F_OK)
-        self._stamp = zlib.crc32(data, zlib.crc32(_size_and_time(status)))
+        self._stamp = zlib.crc32(for_the_rest, zlib.crc32(data))
         return Head(data, self._format, self._has_sidecar)
 
     def _unreadable(self, error: OSError) -> ImageError:

@@ -59,10 +59,17 @@ def to_input(values: Values, inputs: Inputs) -> np.ndarray:
 
 def _resize(data: np.ndarray, size: int) -> np.ndarray:
     """uint8 or float32 (rows, columns, bands) to a square, bilinear with antialiasing."""
+    if data.dtype == np.uint8 and data.shape[2] == 3:
+        return _resize_plane(data, "RGB", size)
+    mode = "L" if data.dtype == np.uint8 else "F"
+    return np.concatenate([_resize_plane(data[..., band], mode, size) for band in range(data.shape[2])], axis=2)
+
+
+def _resize_plane(data: np.ndarray, mode: str, size: int) -> np.ndarray:
+    """Through buffers: on a small tile, Pillow's own conversions from and to arrays cost a fifth of the time."""
     from PIL import Image
 
-    rgb = data.dtype == np.uint8 and data.shape[2] == 3
-    planes = [data] if rgb else np.moveaxis(data, 2, 0)
-    images = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
-    resized = [np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)) for image in images]
-    return resized[0] if rgb else np.stack(resized, axis=2)
+    image = Image.frombuffer(mode, data.shape[1::-1], np.ascontiguousarray(data), "raw", mode, 0, 1)
+    return np.frombuffer(image.resize((size, size), Image.Resampling.BILINEAR).tobytes(), data.dtype).reshape(
+        size, size, -1
+    )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.command import SOME_INPUTS_FAILED, command
-from ..core.console import log
 from .options import InferOptions
 
 if TYPE_CHECKING:
@@ -43,6 +42,8 @@ def infer_command(model: str, inputs: tuple[str, ...], **given: object) -> None:
 
 
 def _print_summary(done: "Summary") -> int:
+    from ..core.console import log
+
     log.info(f"Classified {done.files - done.failed:,} images in {done.seconds:.1f} s.")
     if done.failed:
         log.warning(f"{done.failed:,} of {done.files:,} files could not be used. The error column says why.")

@@ -1,6 +1,7 @@
 """The job for one scene: its windows are scored into a journal, which then becomes its map."""
 
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,11 @@ class SceneJob:
         """A block with over about a second of work, as at a small stride, goes in parts. A stop then loses little."""
         most = max(size, min(_CHUNKS_A_READ * size, _MOST_WINDOWS_A_CHUNK))
         to_skip = self.done
-        for block in self._blocks:
+        for block, following in zip_longest(self._blocks, self._blocks[1:]):
+            reads_ahead = not remote and following is not None and following.windows > most
             for start in range(to_skip, block.windows, most):
-                yield WindowChunk(block, range(start, min(start + most, block.windows)))
+                numbers = range(start, min(start + most, block.windows))
+                yield WindowChunk(block, numbers, following if reads_ahead and start == 0 else None)
             to_skip = max(0, to_skip - block.windows)
 
     def work(self, remote: bool) -> Callable[[Session, WindowChunk], ScoredWindows]:

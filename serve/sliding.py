@@ -1,6 +1,8 @@
 """A model sliding over one scene: each chunk of windows is read, masked and scored."""
 
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -22,10 +24,11 @@ _MOST_PLACES_CHECKED, _WINDOWS_A_PLACE = 40, 8
 
 
 class WindowChunk(NamedTuple):
-    """Some or all of the windows of a block, counted in reading order."""
+    """Some or all of the windows of a block, counted in reading order. It reads `ahead` for the chunks to come."""
 
     block: Block
     numbers: range
+    ahead: Block | None = None
 
 
 class ScoredWindows(NamedTuple):
@@ -46,15 +49,28 @@ class _BlockPixels(NamedTuple):
         return self.unusable is None or 2 * int(np.count_nonzero(self.unusable[place])) <= self.unusable[place].size
 
 
-class _SharedBlock:
-    """The pixels of the latest block that is worked on in several chunks, so that it is decoded once."""
+class _SharedBlocks:
+    """The pixels of the latest blocks that are worked on in several chunks, so that each is decoded once."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.latest: tuple[Block, _BlockPixels] | None = None
+        self._lock = threading.Lock()
+        self._latest: dict[Block, Future[_BlockPixels]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _SharedBlock, ()
+        return _SharedBlocks, ()
+
+    def get(self, block: Block, read: Callable[[Block], _BlockPixels], threads: int) -> _BlockPixels:
+        mine: Future[_BlockPixels] = Future()
+        with self._lock:
+            pixels = self._latest.setdefault(block, mine)
+            if len(self._latest) > threads + 1:
+                del self._latest[next(iter(self._latest))]
+        if pixels is mine:
+            try:
+                mine.set_result(read(block))
+            except BaseException as error:  # The threads that wait for it must hear of it too.
+                mine.set_exception(error)
+        return pixels.result()
 
 
 @dataclass(frozen=True)
@@ -64,21 +80,29 @@ class SlidingWindows:
     scene: Scene
     grid: WindowGrid
     masks: tuple[Mask, ...]
-    _shared: _SharedBlock = field(default_factory=_SharedBlock)
+    _shared: _SharedBlocks = field(default_factory=_SharedBlocks)
 
     def anywhere(self) -> "SlidingWindows":
         return replace(self, scene=self.scene.anywhere())
 
     def score(self, session: Session, chunk: WindowChunk) -> ScoredWindows:
         """A window that is more than half nodata or masked is not run, and has no valid result."""
-        block, numbers = chunk
-        pixels = self._read(block) if len(numbers) == block.windows else self._read_once(block)
-        usable = (each for each in enumerate(self.grid.places(block, numbers)) if pixels.is_usable(each[1]))
-        inputs = session.predictor.card.inputs
-        results = Results.empty(len(numbers), len(session.predictor.classes))
+        block, numbers, ahead = chunk
+        is_whole = len(numbers) == block.windows
+        pixels = self._read(block) if is_whole else self._shared.get(block, self._read, session.threads)
+        if ahead:
+            self._shared.get(ahead, self._read, session.threads)
+        places = list(self.grid.places(block, numbers))
+        usable = [number for number, place in enumerate(places) if pixels.is_usable(place)]
+        inputs, scores = session.predictor.card.inputs, []
+        windows = np.empty((min(session.backend.batch, len(usable)), *inputs.shape), inputs.dtype)
         for batch in chunked(usable, session.backend.batch):
-            windows = [to_input(self._window(pixels, place), inputs) for _, place in batch]
-            results.set([number for number, _ in batch], session.backend.run(np.stack(windows)))
+            for slot, number in enumerate(batch):
+                windows[slot] = to_input(self._window(pixels, places[number]), inputs)
+            scores.append(session.backend.run(windows[: len(batch)]))
+        results = Results.empty(len(numbers), len(session.predictor.classes))
+        if usable:
+            results.set(usable, np.concatenate(scores))
         return ScoredWindows(results, self._valid_shares(block, pixels) if numbers.stop == block.windows else None)
 
     def check(self, preprocessor: Preprocessor) -> None:
@@ -111,13 +135,6 @@ class SlidingWindows:
         if values.missing is not None:
             hidden.append(empty_pixels(values.missing))
         return _BlockPixels(values, np.any(hidden, axis=0) if hidden else None)
-
-    def _read_once(self, block: Block) -> _BlockPixels:
-        shared = self._shared
-        with shared.lock:
-            if shared.latest is None or shared.latest[0] != block:
-                shared.latest = block, self._read(block)
-            return shared.latest[1]
 
     def _window(self, pixels: _BlockPixels, place: tuple[slice, slice]) -> Values:
         """A scene smaller than a tile is mirrored out to one, which keeps its scale and texture."""

@@ -36,6 +36,7 @@ export("run", "model.onnx", threads=1)
 for model in ("run", "model.onnx"):
     map_scenes(model, "scene.tif", "map.tif", "cells.gpkg", mask="areas.geojson", overwrite=True)
 assert settings() == before, (settings(), before)
+from openvino import convert_model
 
 if sys.argv[1] == "glibc":
     import psutil

@@ -1,19 +1,36 @@
 """OpenVINO on a CPU: one stream a core, on a graph of fixed shape."""
 
+import importlib
+import sys
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import MafError
+from ...core.lazy import exports
 from ...core.stored import StoredModel
 from ..options import RuntimeOptions
 from .contract import Backend, RuntimeInfo, cpu_precision, cpu_shape
 
+_CONVERTER = "openvino.tools.ovc"
+
+
+def _import_openvino() -> Any:
+    """Without its model converter, which takes most of its import time. A host program gets that when it asks."""
+    if "openvino" in sys.modules:
+        return importlib.import_module("openvino")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        openvino = importlib.import_module("openvino")
+    finally:
+        del sys.modules[_CONVERTER]
+    vars(openvino).setdefault("__getattr__", exports("openvino", convert_model="tools.ovc"))
+    return openvino
+
 
 def load(model: StoredModel, options: RuntimeOptions, device: str, images: int | None) -> Backend:
-    import openvino
-
+    openvino = _import_openvino()
     streams, batch = cpu_shape(options, model.card, images)
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 wherever the processor has it.
@@ -24,7 +41,7 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
         "ENABLE_CPU_PINNING": False,  # Two jobs on one machine would pin themselves to the same cores.
     }
     try:
-        reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")  # type: ignore[attr-defined]
+        reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
         graph = reader.convert(reader.load(str(model.path)))
         graph.reshape([batch, *model.card.inputs.shape])
         compiled = openvino.Core().compile_model(graph, "CPU", settings)
