@@ -57,11 +57,10 @@ class Locations:
         return shown.as_posix()
 
     def path_of(self, name: str) -> str:
-        """Where `name` leads: from the run folder if something is there, or else where it led when it was given."""
-        from_run = os.path.normpath(os.path.join(self._folder, name))
-        if os.path.exists(from_run) and (name != "." or name not in self._paths):
-            return from_run
-        return self._paths.get(name, name)
+        """Where `name` leads: to where it led when it was given, unless the run has moved together with it."""
+        from_run, known = os.path.normpath(os.path.join(self._folder, name)), self._paths.get(name)
+        is_known_better = known is not None and os.path.exists(known) and not name.startswith("..")
+        return from_run if os.path.exists(from_run) and not is_known_better else known or name
 
     def save(self) -> str:
         """Keep where the names lead, and return the key to it. Without a cache, names still lead from the run."""

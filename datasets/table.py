@@ -100,5 +100,5 @@ def _example(folder: Path, cells: dict[str, str], degrees: bool) -> Example:
         if not math.isfinite(x + y) or (degrees and (abs(y) > 90 or abs(x) > 360)):
             raise ValueError(f"{cells['x']}, {cells['y']} is not a position")
         position = position_of(x, y) if degrees else (x, y)
-    label = label_text(from_text_cell(cells["label"]), "it")
+    label = label_text(from_text_cell(cells["label"]), "the label column")
     return Example(path, label, SPLIT_NAMES.get(split), cells.get("group") or None, position)

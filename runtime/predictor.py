@@ -98,6 +98,10 @@ class _Backends:
         self._open: dict[bool, Backend] = {}
         self._opening = threading.Lock()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process opens its own."""
+        return _Backends, (self._model, self.options)
+
     def get(self, few: bool) -> Backend:
         few = few and self._on_cpu  # A GPU's is too slow to build twice.
         with self._opening:

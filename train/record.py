@@ -28,7 +28,9 @@ _MOST_SAMPLES, _MOST_SAMPLE_BYTES = 16, 32 << 20
 
 
 def stored_options(record: RunRecord, out: Path) -> dict[str, Any]:
-    """With their paths as they are on this machine."""
+    """With their paths as they are on this machine. Format 1 kept them as they were typed."""
+    if record.locations is None:
+        return record.options
     return map_paths(record.options, Locations(out, record.locations).path_of)
 
 

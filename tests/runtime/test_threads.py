@@ -1,5 +1,6 @@
 """What happens only once, such as loading a runtime, is safe when several threads come to it together."""
 
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +43,12 @@ def test_threads_that_make_the_first_call_together_open_one_backend(model, tiles
     shared = Classifier(model)
     labels = together(4, lambda _: shared.predict(tiles / "val/town/town-0000.png")[0].label)
     assert labels == ["town"] * 4 and len(opened) == 1
+
+
+def test_classifier_goes_to_another_process_with_its_options(model, tiles):
+    original, path = Classifier(model, bands="3,2,1"), tiles / "val/town/town-0000.png"
+    expected = original.predict(path)[0].confidence
+    assert pickle.loads(pickle.dumps(original)).predict(path)[0].confidence == expected
 
 
 def test_two_streams_that_start_together_in_a_new_process_do_not_hang(model):
