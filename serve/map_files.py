@@ -11,6 +11,7 @@ from .preview import can_draw
 
 JOB_TAG = "MAF_JOB"
 CONFIDENCE_BAND, NO_CONFIDENCE = "confidence", -1
+_COG_MARK = b"LAYOUT=IFDS_BEFORE_DATA"
 _CONFIDENCE, _PREVIEW = ".confidence.tif", ".preview.png"
 
 
@@ -40,9 +41,9 @@ def is_map_file(source: FileSource) -> bool:
     if source.path.endswith(_PREVIEW):
         stem = source.path.removesuffix(_PREVIEW)
         return any(is_map_file(FileSource(stem + ending)) for ending in (_CONFIDENCE, ".tif"))
-    if not source.path.lower().endswith((".tif", ".tiff")):
-        return False
     try:
+        if _COG_MARK not in source.head().data[:256]:
+            return False
         with open_gdal(source) as raster:
             dataset = raster.dataset
             is_confidence = (dataset.descriptions, dataset.nodata) == ((CONFIDENCE_BAND,), NO_CONFIDENCE)

@@ -137,7 +137,7 @@ def _picture(map_file: Path, legend: Sequence[LegendEntry]) -> tuple[Image.Image
     palette = np.full((nodata + 1, 3), _NODATA, np.uint8)
     for entry in legend:
         palette[entry.value] = entry.colour
-    return Image.fromarray(palette[values[::-1] if south_up else values]), bool((values == nodata).any())
+    return Image.fromarray(palette.take(values[::-1] if south_up else values, axis=0)), bool((values == nodata).any())
 
 
 def _legend_lines(legend: Sequence[LegendEntry], areas: dict[str, float], unit: str) -> list[_Line]:
