@@ -139,6 +139,13 @@ class Options:
                 changes[field] = getattr(self, field).updated(theirs)
         return dataclasses.replace(self, **changes)
 
+    @classmethod
+    def taken_from(cls, given: Mapping[str, object]) -> tuple[Self, dict[str, object]]:
+        """These options, and the rest of `given`, for which another `Options` must answer."""
+        known = cls.declared()
+        rest = {name: value for name, value in given.items() if name not in known}
+        return cls().updated({name: given[name] for name in given.keys() - rest.keys()}), rest
+
     def values(self) -> dict[str, Any]:
         """Every option's value by name, with those of the groups."""
         found = {each.name: getattr(self, each.name) for each in _own_options(type(self))}

@@ -1,6 +1,7 @@
 """How to run a model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from ..core.limits import MAX_BATCH
@@ -24,6 +25,7 @@ class RuntimeOptions(Options):
     precision: Literal["fp32", "fp16"] | None = option(None, "For a run folder on a GPU.  [default: fp16]")
     gpu: int = 0
 
-    @property
+    @cached_property
     def cores(self) -> int:
+        """Asked of the system once, since that takes a tenth of the time of a small image."""
         return self.threads or usable_cores()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 from ..core.card import Card
@@ -57,6 +58,8 @@ class Predictor:
 
     def with_options(self, runtime: RuntimeOptions, imagery: ImageryOptions) -> Self:
         """The same model with other options. It shares the backends that are open, if `runtime` is the same."""
+        if (runtime, imagery) == (self.runtime, self.imagery):
+            return self
         other = copy.copy(self)
         if imagery != self.imagery:
             other.preprocessor = Preprocessor(self.card.inputs, imagery)
@@ -85,9 +88,13 @@ class Predictor:
             else:
                 yield from session.map(Session.score, chunked(sources, session.chunk_size))
 
+    @cached_property
+    def model_digest(self) -> str:
+        return digest(self.model.path)
+
     def identity(self) -> dict[str, Any]:
         """All that decides the answers, for telling whether a stopped job is this one."""
-        return {"model": digest(self.model.path), "precision": self.runtime.precision} | self.imagery.values()
+        return {"model": self.model_digest, "precision": self.runtime.precision} | self.imagery.values()
 
 
 class _Backends:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from ..core.chunks import in_order
 from ..core.console import log
 from ..core.errors import MafError, first_line
-from ..core.files import digest
 from ..core.stored import open_model
 from ..imagery.options import ImageryOptions
 from ..runtime.backends import gpu_count
@@ -42,8 +41,8 @@ class Cluster:
     """The scheduler runs again whatever a dead worker held."""
 
     def __init__(self, address: str, predictor: Predictor, images: int | None) -> None:
-        path, runtime = predictor.model.path, predictor.runtime
-        self._address, self._model = address, _Model(path.resolve(), digest(path), runtime, predictor.imagery)
+        self._address, runtime = address, predictor.runtime
+        self._model = _Model(predictor.model.path.resolve(), predictor.model_digest, runtime, predictor.imagery)
         _, batch = cpu_shape(runtime, predictor.card, None)
         self.chunk_size = _LOCAL_CHUNKS_A_TASK * chunk_size(predictor.card, batch, runtime.cores, images)
         if runtime.threads:
@@ -120,10 +119,10 @@ def _on_worker(model: _Model, workers: list[str], work: Callable[[Session, T], R
 
 def _open_session(model: _Model, workers: list[str]) -> Session:
     worker = distributed.get_worker()
-    stored = open_model(model.path)
-    if digest(stored.path) != model.digest:
-        raise MafError(f"{model.path} on {worker.address} is another model than the job's. Copy it there again.")
     host = worker.address.rpartition(":")[0]
     before_on_host = sum(other < worker.address and other.rpartition(":")[0] == host for other in workers)
     runtime = replace(model.runtime, threads=worker.state.nthreads, gpu=before_on_host % max(1, gpu_count()))
-    return Predictor(stored, runtime, model.imagery).session(None, threads=1)  # Dask brings the threads.
+    predictor = Predictor(open_model(model.path), runtime, model.imagery)
+    if predictor.model_digest != model.digest:
+        raise MafError(f"{model.path} on {worker.address} is another model than the job's. Copy it there again.")
+    return predictor.session(None, threads=1)  # Dask brings the threads.

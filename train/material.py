@@ -42,11 +42,11 @@ class Material:
             yield from FileSource(path).files() if path.lower().endswith(".vrt") else [path]
 
 
-def gather(data: Path, options: TrainOptions, scratch: Path, threads: int) -> Material:
-    """Tiles that are cut from a scene go to the folder `scratch`."""
+def gather(data: Path, options: TrainOptions, scratch: Path | None, threads: int) -> Material:
+    """`scratch` is the folder for the tiles that are cut, where `data` is a scene with labels."""
     network, image_size = options.network, options.schedule.image_size
     others: list[PathLike] = [data, network.weights, Path(network.weights, WEIGHTS), *options.shapes.labels]
-    if options.shapes.labels:
+    if scratch:
         from ..datasets.cutting import cut_tiles, open_labelled_scene
 
         scene = open_labelled_scene(data, options.imagery)

@@ -37,20 +37,11 @@ class Run:
     failed: tuple[str, ...] = ()
 
 
-def train(
-    data: PathLike,
-    out: PathLike,
-    *,
-    config: PathLike | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    report: bool = True,
-    **options: object,
-) -> Run:
-    """Train on `data`, and write the run folder `out`. `options` are those of `maf-train`, and outrank `config`."""
-    run_options = RunOptions().updated({"config": config, "resume": resume, "overwrite": overwrite})
+def train(data: PathLike, out: PathLike, *, report: bool = True, **options: object) -> Run:
+    """Train on `data`, and write the run folder `out`. `options` are those of `maf-train`, and outrank a `config`."""
+    run_options, for_training = RunOptions.taken_from(options)
     folder = RunFolder(Path(out), run_options.resume)
-    given = (read_config(run_options.config) if run_options.config else {}) | options
+    given = (read_config(run_options.config) if run_options.config else {}) | for_training
     chosen = _with_inherited(given, folder)
     start.architecture_of(chosen.network)  # A misspelt activation need not wait for the data to be read.
 
@@ -61,7 +52,7 @@ def train(
         if hardware.is_first:
             folder.check_free(Path(data), may_hold_run=run_options.resume or run_options.overwrite)
             stack.enter_context(claim_folder(folder.out))
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())) if chosen.shapes.labels else None
         material = gather(Path(data), chosen, scratch, hardware.threads)
         return _run(material, chosen, folder, hardware, report)
 

@@ -12,11 +12,12 @@ from ..serve.classifier import Classifier
 from ..serve.mapping import Map
 from ..train.run import train
 from . import synthetic
+from .options import DemoOptions
 
 _NOTICE = "SYNTHETIC.txt"
 
 
-def demo(out: PathLike = "maf-demo", overwrite: bool = False) -> tuple[Scores, Map]:
+def demo(out: PathLike = DemoOptions.out, overwrite: bool = False) -> tuple[Scores, Map]:
     """Write everything into the folder `out`. Returns the scores on unseen tiles, and the map."""
     out = Path(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not (overwrite and (out / _NOTICE).exists()):

@@ -28,6 +28,7 @@ from ..train.run import Run, train
 from ..train.start import architecture_of
 from . import findings, timing
 from .findings import Arm, Findings
+from .options import StudyOptions
 
 _ALIKE = {"batch_norm": "trained"}  # Left to itself, training would freeze it in some arms and not in others.
 _PAIRED = ("model", "seed", "val_fraction", "split_by", "block_size")
@@ -47,20 +48,18 @@ def study(
     models: Sequence[str] = (),
     activations: Sequence[str] = (),
     variants: Sequence[dict[str, Any]] = (),
-    seeds: int = 3,
-    config: PathLike | None = None,
-    overwrite: bool = False,
-    **options: Any,
+    **given: Any,
 ) -> Findings:
     """Train each model with ReLU and with each subset in `activations`, once a seed, and compare them.
 
     A family in `models`, such as "resnet", stands for all its depths.
-    Each of `variants` is one more arm: the first subset with those options changed. `options` go to every run.
+    Each of `variants` is one more arm: the first subset with those options changed. The other keywords are
+    the options of `maf-study`, and any of `maf-train`, which go to every run.
     Runs that `out` already holds are kept, so a stopped study goes on when it is started again.
     """
-    if seeds < 2:
-        raise UsageError("--seeds must be 2 or more, since an interval needs a spread.")
-    out, options = Path(out), (read_config(Path(config)) if config else {}) | options
+    own, for_runs = StudyOptions.taken_from(given)
+    seeds, overwrite = own.seeds, own.overwrite
+    out, options = Path(out), (read_config(own.config) if own.config else {}) | for_runs
     plans = _plans(
         models or [options.pop("model", "resnet18")],
         activations or [options.pop("activations", ",".join(DEFAULT_SUBSET))],
