@@ -42,7 +42,7 @@ class Locations:
                 wanted = Path(self._discreet(root), os.path.relpath(whole, root)).as_posix()
             else:
                 wanted = self._discreet(path)
-            numbered = (f"{wanted}-{number}" for number in itertools.count(2))
+            numbered = (f"{wanted}-{number}" for number in itertools.count(len(self._paths)))
             name = next(name for name in itertools.chain([wanted], numbered) if name not in self._paths)
             self._names[whole], self._paths[name] = name, whole
         return self._names[whole]

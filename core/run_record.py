@@ -15,7 +15,7 @@ WEIGHTS, CARD, SETTINGS, STATE = "model.safetensors", "card.json", "settings.jso
 SPLIT, HISTORY, METRICS, REPORT = "split.csv", "history.csv", "metrics.json", "report.html"
 DICTIONARY, SAMPLES, TILES = "dictionary.png", "samples", "tiles"
 
-_FORMAT_1_SAMPLE = re.compile(r"(0\d|1[0-5])\.\w+(\.aux\.xml)?")
+_FORMAT_1_SAMPLE = re.compile(r"(0\d|1[0-5])(?P<suffix>\.\w+)(\.aux\.xml)?")
 _FORMAT_1_TILE = re.compile(r"\d{5,}-\d+-\d+\.tif")
 
 
@@ -50,13 +50,23 @@ def read_record(folder: Path) -> RunRecord | None:
 
 
 def _format_1_files(folder: Path, record: RunRecord) -> tuple[str, ...]:
-    """Format 1 kept no list, so its files are told by their names, and its cut tiles by its split."""
+    """Format 1 kept no list, so its files are told by their names, and by the images in its split."""
     files = [WEIGHTS, CARD, SETTINGS, STATE, SPLIT, HISTORY, METRICS, REPORT]
     if record.options.get("model") == "sparse-coding":
         files.append(DICTIONARY)
-    files += [f"{SAMPLES}/{path.name}" for path in folder.glob(f"{SAMPLES}/*") if _FORMAT_1_SAMPLE.fullmatch(path.name)]
-    if record.options.get("labels") and (folder / SPLIT).exists():
-        with open(folder / SPLIT, newline="", encoding="utf-8-sig", errors="surrogateescape") as split:
-            names = [Path(row[0]).name for row in csv.reader(split) if row]
-        files += [f"{TILES}/{name}" for name in names if _FORMAT_1_TILE.fullmatch(name)]
+    listed = _listed_images(folder)
+    suffixes = {path.suffix for path in listed}
+    for path in folder.glob(f"{SAMPLES}/*"):
+        named = _FORMAT_1_SAMPLE.fullmatch(path.name)
+        if named and (named["suffix"] in suffixes or not listed):
+            files.append(f"{SAMPLES}/{path.name}")
+    if record.options.get("labels"):
+        files += [f"{TILES}/{path.name}" for path in listed if _FORMAT_1_TILE.fullmatch(path.name)]
     return tuple(files)
+
+
+def _listed_images(folder: Path) -> list[Path]:
+    if not (folder / SPLIT).exists():
+        return []
+    with open(folder / SPLIT, newline="", encoding="utf-8-sig", errors="surrogateescape") as split:
+        return [Path(row[0]) for row in csv.reader(split) if row][1:]

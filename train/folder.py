@@ -92,6 +92,14 @@ class RunFolder:
                 shutil.rmtree(self.out / _REPLACEMENT, ignore_errors=True)
             raise
 
+    def add_files(self, names: Iterable[str]) -> None:
+        """For a resumed run that will write more than it said when it began."""
+        assert self.stored
+        if new := [name for name in names if name not in self.stored.files]:
+            self._refuse_to_replace(new, ())
+            record = replace(self.stored, files=(*self.stored.files, *new))
+            write(self.work / SETTINGS, json.dumps(asdict(record), indent=2))
+
     def _refuse_to_replace(self, files: Iterable[str], inputs: Iterable[PathLike]) -> None:
         """A new run may take the place of an earlier run's files alone, and of none that it reads."""
         records = read_record(self.out), read_record(self.out / _REPLACEMENT)

@@ -113,9 +113,11 @@ def _train(
 
     with closing(LoadedImages(material, network.task, hardware.threads, folder.out)) as images, ExitStack() as stack:
         hardware.wait_for_all()
-        if hardware.is_first and not folder.is_stopped:
+        later = (*([REPORT, METRICS] if report else []), *([DICTIONARY] if learns_dictionary else []))
+        if hardware.is_first and folder.is_stopped:
+            folder.add_files(later)
+        elif hardware.is_first:
             new, contents = record.new_record(material.data, folder.out, options, schedule, dataset, images.store)
-            later = (*([REPORT, METRICS] if report else []), *([DICTIONARY] if learns_dictionary else []))
             stack.enter_context(folder.begin(replace(new, files=later, teaching=teaching), contents, material.files()))
         if learns_dictionary:
             from .dictionary import learn_dictionary

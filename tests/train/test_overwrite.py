@@ -36,7 +36,10 @@ def test_only_the_files_of_the_earlier_run_go(listed, from_scene, tiles):
         (from_scene / "settings.json").write_text(json.dumps({key: stored[key] for key in stored if key != "files"}))
         for sample in list(from_scene.glob("samples/*")):
             sample.rename(sample.with_suffix(".tif"))
-    mine = {name: name.encode() for name in ("tiles/a/1.tif", "tiles/x.tif", "samples/plot.jpg", "model.onnx")}
+    mine = {
+        name: name.encode()
+        for name in ("tiles/a/1.tif", "tiles/x.tif", "samples/plot.jpg", "samples/01.jpg", "model.onnx")
+    }
     for name, content in mine.items():
         (from_scene / name).parent.mkdir(exist_ok=True)
         (from_scene / name).write_bytes(content)
@@ -59,8 +62,10 @@ def test_earlier_run_stands_until_the_new_one_has_finished(earlier, tiles, tmp_p
         patched.setattr(RunFolder, "save_progress", stop)
         train(tiles, earlier, overwrite=True, **QUICK)
     assert before.items() <= contents(earlier).items()
-    train(tiles, earlier, resume=True, report=False)
-    assert contents(earlier).keys() == contents(train(tiles, tmp_path / "fresh", **QUICK).folder).keys()
+    train(tiles, earlier, resume=True)
+    assert (
+        contents(earlier).keys() == contents(train(tiles, tmp_path / "fresh", **QUICK | {"report": True}).folder).keys()
+    )
     assert (earlier / "model.safetensors").read_bytes() == (tmp_path / "fresh/model.safetensors").read_bytes()
 
 
