@@ -47,6 +47,8 @@ def open_gdal(source: EncodedSource, kind: Format | None = None) -> Iterator["Gd
                 raise ImageError(f"{source.name} holds no bands of real numbers. Save its bands as a GeoTIFF.")
             pages = _pages(source.name, first, opened) if kind is Format.TIFF else [first]
             yield GdalRaster(source, kind, pages)
+    except UnicodeEncodeError as error:
+        raise ImageError(f"{source.name} has a path that is not UTF-8, which GDAL needs. Rename it.") from error
     except _ERRORS as error:
         raise ImageError(f"{source.name} is damaged: {first_line(error.__cause__ or error)}. Copy it again.") from error
 

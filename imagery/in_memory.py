@@ -3,6 +3,7 @@
 None of the last three is imported here: an object can be theirs only if its caller has imported them.
 """
 
+import io
 import numbers
 import os
 import sys
@@ -40,6 +41,8 @@ def sources_of(given: object, hints: Hints, alone: bool = True) -> Iterator[Sour
         yield from _arrays(_tensor_values(given), hints, alone, bands_first=True)
     elif _is(given, "xarray", "DataArray") or _is(given, "xarray", "Dataset"):
         yield from _labelled_arrays(given, hints, alone)
+    elif isinstance(given, io.TextIOBase):
+        raise UsageError('A file that is open as text is not an image. Open it with "rb", or give its path.')
     elif callable(read := getattr(given, "read", None)) and isinstance(content := read(), bytes):
         yield BytesSource(content)
     elif _is_nested_numbers(given) or (hasattr(given, "__array__") and getattr(given, "ndim", 2) > 1):
@@ -48,7 +51,9 @@ def sources_of(given: object, hints: Hints, alone: bool = True) -> Iterator[Sour
         for item in given:
             yield from sources_of(item, hints, alone=False)
     else:
-        raise UsageError(f"A {type(given).__name__} is not an image. Give paths, bytes, arrays or Pillow images.")
+        raise UsageError(
+            f"The type {type(given).__name__} is not an image. Give paths, bytes, arrays or Pillow images."
+        )
 
 
 def _is(given: object, module: str, name: str) -> bool:

@@ -1,4 +1,5 @@
 import itertools
+import os
 import struct
 import zlib
 
@@ -257,3 +258,9 @@ def test_oversized_images_are_refused_from_their_headers(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(ImageError, match="past the limit"):
             decode(str(path))
+
+
+def test_path_that_gdal_cannot_take_is_not_called_damage(tmp_path):
+    path = write_tif(tmp_path / "a.tif", PICTURE).rename(tmp_path / os.fsdecode(b"\xe9.tif"))
+    with pytest.raises(ImageError, match="not UTF-8"):
+        read(path)

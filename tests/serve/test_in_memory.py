@@ -102,3 +102,5 @@ def test_what_is_no_image_is_named(classifier, tmp_path):
     assert causes[4] is None
     with pytest.raises(UsageError, match="dict is not an image"):
         classifier.predict({"image": PIXELS})
+    with pytest.raises(UsageError, match="open as text"):
+        classifier.predict(io.StringIO("a.png"))
