@@ -140,7 +140,7 @@ class Options:
         return dataclasses.replace(self, **changes)
 
     @classmethod
-    def taken_from(cls, given: Mapping[str, object]) -> tuple[Self, dict[str, object]]:
+    def taken_from(cls, given: Mapping[str, object]) -> tuple[Self, dict[str, Any]]:
         """These options, and the rest of `given`, for which another `Options` must answer."""
         known = cls.declared()
         rest = {name: value for name, value in given.items() if name not in known}

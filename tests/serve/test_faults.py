@@ -51,6 +51,14 @@ def once_begun(command, sign):
     return job
 
 
+def wait_for_chunks(out, count):
+    """Until the journal of `out` has confirmed so many."""
+    deadline = time.monotonic() + 60
+    while out.with_name(f".{out.name}.journal").read_bytes().count(b"\n") <= count:
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 @pytest.mark.parametrize("kind", ["folder", "scene", "training"])
 def test_job_killed_at_random_resumes_to_the_result_of_an_unbroken_one(kind, model, many, scene, tiles, tmp_path):
     def job(folder):
@@ -92,7 +100,7 @@ def test_job_killed_at_random_resumes_to_the_result_of_an_unbroken_one(kind, mod
 def test_ctrl_c_keeps_the_work_and_resume_refuses_changes(model, run, many, tiles, tmp_path):
     out = tmp_path / "r.csv"
     running = once_begun(process("infer", model, many, "--out", out, "--threads", 1), tmp_path / "r.csv.partial")
-    time.sleep(0.02)
+    wait_for_chunks(out, 1)
     assert running.poll() is None
     running.send_signal(signal.SIGINT)
     message = running.communicate(timeout=30)[1]
@@ -120,7 +128,7 @@ def test_resume_is_refused_after_a_finished_tile_changed(change, model, many, ti
     first = shutil.copy(tiles / "val/town/town-0000.png", tmp_path / "first.png")
     arguments = model, first, many, "--out", tmp_path / "r.csv", "--threads", 1
     running = once_begun(process("infer", *arguments), tmp_path / "r.csv.partial")
-    time.sleep(0.02)
+    wait_for_chunks(tmp_path / "r.csv", 1)
     running.kill()
     assert running.wait() == -signal.SIGKILL
     if change == "pixels":
@@ -139,6 +147,7 @@ def test_ctrl_c_at_a_small_stride_waits_for_no_block_and_keeps_the_work(model, t
     def counted(self, batch):
         seen.append(len(batch))
         if interrupt and sum(seen) == 2 * 512 + 16:
+            wait_for_chunks(tmp_path / "map.tif", 2)
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.5)
         return run(self, batch)
@@ -230,7 +239,7 @@ def test_cluster_gives_the_output_of_one_process_though_a_worker_dies(model, man
             one, two = (rasterio.open(tmp_path / f"{name}.confidence.tif").read() for name in ("one", "two"))
             np.testing.assert_array_equal(one, two)
 
-            relative = os.path.relpath(many)
+            (relative := tmp_path / "list.txt").write_text(f"{os.path.relpath(many)}\n" * 4)
             running = once_begun(
                 process("infer", model, relative, "--out", tmp_path / "r.csv", "--scheduler", address),
                 tmp_path / "r.csv.partial",
