@@ -40,9 +40,8 @@ def prepare(
     outside_test = [example.path for example in examples if example.split != "test"]
     inputs = survey.provisional_inputs(outside_test or paths, imagery, image_size)
     imagery = imagery.updated({"alpha": inputs.files.alpha})
-    preprocessor = Preprocessor(
-        inputs, imagery.updated({"skip_checks": True})
-    )  # There is nothing to check against yet.
+    unchecked = imagery.updated({"skip_checks": True})  # There is nothing to check against yet.
+    preprocessor = Preprocessor(inputs, unchecked)
     summaries, errors = survey.summarise(paths, preprocessor, threads)
     warn_of_unusable(errors)
 

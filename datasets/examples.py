@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from ..core.console import counted, first_few, log
 from ..core.errors import ImageError, MafError
+from ..imagery.raster import METRES_A_DEGREE
 from ..imagery.sources import FileSource
 
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "val"
 )
-_METRES_A_DEGREE = 111_195
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ def label_text(text: str, origin: object) -> str:
 
 def position_of(longitude: float, latitude: float) -> tuple[float, float]:
     """Metres on the sinusoidal projection, whose squares have equal areas."""
-    return longitude * _METRES_A_DEGREE * math.cos(math.radians(latitude)), latitude * _METRES_A_DEGREE
+    return longitude * METRES_A_DEGREE * math.cos(math.radians(latitude)), latitude * METRES_A_DEGREE
 
 
 def warn_of_unusable(errors: Sequence[ImageError | str]) -> None:

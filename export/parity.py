@@ -63,7 +63,7 @@ def against_card(
     run: StoredModel | None = None,
     with_tensorrt: bool = False,
 ) -> dict[str, float]:
-    """Hold a model to the answers in its card. On `real` images, the reference is its run, or its first backend."""
+    """Hold a model to the answers in its card. On `real` images, the reference is its run, or else itself."""
     pixels, expected = probes.probes(model.card.inputs), np.array(model.card.checks.get("probes", ()))
     if expected.shape != (len(pixels), len(model.card.classes)):
         raise MafError(f"The card of {model.path} holds no answers to check. Export it again.")

@@ -19,7 +19,7 @@ from ..core.files import PathLike
 from .formats import NOT_IN_GDAL, Format
 from .offline import GDAL_OFFLINE
 from .photos import orientation_of, upright
-from .raster import BandInfo, Grid, Layout, Region, Stored, photo_layout, refuse_oversized
+from .raster import METRES_A_DEGREE, BandInfo, Grid, Layout, Region, Stored, photo_layout, refuse_oversized
 from .sources import EncodedSource, unknown_format
 
 _SETTINGS: Mapping[str, Any] = GDAL_OFFLINE | {
@@ -29,7 +29,6 @@ _SETTINGS: Mapping[str, Any] = GDAL_OFFLINE | {
 }
 _ERRORS = (RasterioError, CPLE_BaseError, UnicodeError)
 _COLOURS = {"red": "red", "green": "green", "blue": "blue", "gray": "grey"}
-_METRES_A_DEGREE = 111_195
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=r"maf\.")  # For our own calls alone.
 
@@ -166,7 +165,7 @@ def _pixel_size(dataset: Any) -> float | None:
     side = math.sqrt(abs(transform.determinant))
     _, y = transform @ (dataset.width / 2, dataset.height / 2)
     if crs.is_geographic:
-        return side * _METRES_A_DEGREE * math.sqrt(abs(math.cos(math.radians(y))))
+        return side * METRES_A_DEGREE * math.sqrt(abs(math.cos(math.radians(y))))
     if "Pseudo-Mercator" in crs.wkt[:80]:  # Its metres are true on the equator alone.
         return side / math.cosh(y / 6_378_137)
     return side * crs.linear_units_factor[1]

@@ -1,6 +1,6 @@
 """A product: one image or scene, in one source or one source a band, as named bands with their meaning.
 
-What a file says of a band outranks what its name suggests, and the user's `--band-names` outrank both.
+The user's `--band-names` outrank a file's own band names, and a name that tells a colour outranks its colour tags.
 """
 
 import os

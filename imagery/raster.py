@@ -11,6 +11,7 @@ from ..core.errors import ImageError
 from ..core.limits import MAX_BANDS, MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 RGB = ("red", "green", "blue")
+METRES_A_DEGREE = 111_195
 
 
 class BandInfo(NamedTuple):

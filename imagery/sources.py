@@ -89,7 +89,7 @@ class FileSource(EncodedSource):
 
     def head(self) -> Head:
         try:
-            file = os.open(self.path, _READ_ONLY)  # A file object would cost a tenth of a small JPEG's time.
+            file = os.open(self.path, _READ_ONLY)  # A file object costs more to open, once for every tile.
             try:
                 data = os.read(file, HEAD_BYTES)
                 for_the_rest = _size_and_time(os.fstat(file)) if len(data) == HEAD_BYTES else b""

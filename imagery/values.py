@@ -66,10 +66,9 @@ def _resize(data: np.ndarray, size: int) -> np.ndarray:
 
 
 def _resize_plane(data: np.ndarray, mode: str, size: int) -> np.ndarray:
-    """Through buffers: on a small tile, Pillow's own conversions from and to arrays cost a fifth of the time."""
+    """Through buffers: Pillow's own conversions from and to arrays are slow beside a small tile's resize."""
     from PIL import Image
 
     image = Image.frombuffer(mode, data.shape[1::-1], np.ascontiguousarray(data), "raw", mode, 0, 1)
-    return np.frombuffer(image.resize((size, size), Image.Resampling.BILINEAR).tobytes(), data.dtype).reshape(
-        size, size, -1
-    )
+    resized = image.resize((size, size), Image.Resampling.BILINEAR)
+    return np.frombuffer(resized.tobytes(), data.dtype).reshape(size, size, -1)

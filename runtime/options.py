@@ -27,5 +27,5 @@ class RuntimeOptions(Options):
 
     @cached_property
     def cores(self) -> int:
-        """Asked of the system once, since that takes a tenth of the time of a small image."""
+        """Asked of the system once, and not again for every small image."""
         return self.threads or usable_cores()

@@ -24,7 +24,7 @@ except ImportError as error:
 T = TypeVar("T")
 R = TypeVar("R")
 _SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS = 10, 120
-_LOCAL_CHUNKS_A_TASK = 8  # A task costs the scheduler about a millisecond.
+_LOCAL_CHUNKS_A_TASK = 8  # Each task costs the scheduler time.
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,8 @@ class Hardware:
     def half_type(self, network: nn.Module) -> torch.dtype | None:
         """The type of mixed precision, if any. A CPU gains only with bfloat16 units, and not on depthwise layers."""
         groups = {module.groups for module in network.modules() if isinstance(module, nn.Conv2d)}
-        if (
-            self.precision == "fp32" or not groups
-        ):  # The baselines are too small to gain, and a solver needs its digits.
+        is_baseline = not groups  # Too small to gain, and a solver needs its digits.
+        if self.precision == "fp32" or is_baseline:
             return None
         if self.device.type == "cuda":
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
