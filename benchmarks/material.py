@@ -19,9 +19,10 @@ from maf.core.stored import open_model
 from maf.core.tables import csv_bytes
 from maf.datasets.examples import across_classes
 from maf.datasets.labels import read_labels
-from maf.export import export, lowering, quantising, samples
-from maf.export.graphs import with_card
+from maf.export import export, quantising, samples
 from maf.export.options import CheckOptions
+from maf.runtime import lowering
+from maf.runtime.graphs import with_card
 from maf.train import train
 
 # Short runs: enough for the blends to move and for the INT8 gate to mean something. Tiles a class, then options.

@@ -5,18 +5,25 @@ Cards are read from the files' headers: importing `onnx` or `torch` to do it wou
 
 import json
 import mmap
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from .addresses import shown
+from .addresses import shown, without_query
 from .card import CARD_KEY, Card
 from .errors import MafError
+from .files import PathLike
 from .run_record import WEIGHTS
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".pkl", ".pyth")
 _METADATA_FIELD = 14  # ModelProto.metadata_props
+
+
+class NoCardError(MafError):
+    """A model that was made elsewhere. `maf-export` can give it a card."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,19 @@ def engine_card_path(engine: Path) -> Path:
     return engine.with_name(engine.name + ".json")
 
 
+def name_of(model: PathLike) -> str:
+    """The name that a model is served under: its file's stem, or its run folder's name."""
+    path = Path(without_query(os.fspath(model)))
+    return path.resolve().name if path.is_dir() else path.stem
+
+
+def _no_card(path: Path) -> NoCardError:
+    return NoCardError(
+        f"{path} has no model card, so its classes and bands are unknown. maf-export gives it one: see "
+        '"A model from elsewhere" in its --help.'
+    )
+
+
 def open_model(path: Path) -> StoredModel:
     if path.is_dir():
         if not (path / WEIGHTS).is_file():
@@ -52,6 +72,8 @@ def open_model(path: Path) -> StoredModel:
         if not beside.is_file():
             raise MafError(f"{path} needs its model card beside it, as {beside.name}. Copy both files.")
         return StoredModel("engine", path, Card.from_json(beside.read_bytes(), beside))
+    if path.suffix.lower() in _CHECKPOINT_SUFFIXES:
+        raise _no_card(path)
     return StoredModel("onnx", path, _onnx_card(path))
 
 
@@ -59,9 +81,11 @@ def _checkpoint_card(path: Path) -> Card:
     try:
         with path.open("rb") as file:
             length = min(int.from_bytes(file.read(8), "little"), path.stat().st_size)
-            text = json.loads(file.read(length))["__metadata__"][CARD_KEY]
-    except (ValueError, KeyError, TypeError) as error:
-        raise MafError(f"{path} is damaged, or was not written by maf-train. Copy the run again.") from error
+            text = (json.loads(file.read(length)).get("__metadata__") or {}).get(CARD_KEY)
+    except (ValueError, AttributeError) as error:
+        raise MafError(f"{path} is damaged, or is no checkpoint. Copy it again.") from error
+    if text is None:
+        raise _no_card(path)
     return Card.from_json(text, path)
 
 
@@ -74,7 +98,7 @@ def _onnx_card(path: Path) -> Card:
                     return Card.from_json(data[entry[2]], path)
     except (ValueError, IndexError) as error:
         raise MafError(f"{path} is cut short, or is not an ONNX file. Copy or export it again.") from error
-    raise MafError(f"{path} has no model card, so its classes and bands are unknown. Export it with maf-export.")
+    raise _no_card(path)
 
 
 def _fields(data: mmap.mmap, message: slice) -> Iterator[tuple[int, slice]]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .graphs import Writer
-from .lowering import Form, Site, exact
+from ..runtime.graphs import Writer
+from ..runtime.lowering import Form, Site, exact
 
 _CLOSE_ENOUGH = 0.025  # RMS error, as a share of the standard deviation of the site's output.
 _NEGLIGIBLE = 0.02
@@ -22,7 +22,7 @@ class Cheaper(NamedTuple):
 
 def cheaper(site: Site, x: np.ndarray, y: np.ndarray) -> Cheaper | None:
     """The cheapest form that is close to the site on a sample of its inputs `x` and outputs `y`, if any is."""
-    used = [name for name, weight in zip(site.activations, site.weights, strict=True) if weight]
+    used = list(site.blend)
     if set(used) <= {"relu", "leaky_relu"}:
         return None
     x, y = x.astype(np.float64), y.astype(np.float64)

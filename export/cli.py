@@ -1,6 +1,7 @@
 """The `maf-export` command."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,12 +22,15 @@ if TYPE_CHECKING:
     ExportOptions.declared().values(),
     "  maf-export run --to onnx --out model.onnx\n"
     "  maf-export run --to tensorrt --precision fp16 --out model.engine\n"
+    "  maf-export model.onnx --to triton --out repository\n"
+    "  maf-export theirs.pth --model resnet50 --image-size 224 --classes classes.txt \\\n"
+    "    --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --out model.onnx\n"
     "  maf-export --check model.onnx",
 )
 @click.argument("sources", nargs=-1, required=True, metavar="RUN|MODEL")
 @click.option("--check", is_flag=True, help="Check an exported model on this machine; name its run too if it is here.")
 def export_command(sources: tuple[str, ...], check: bool, **given: object) -> None:
-    """Export a run folder or an FP32 ONNX file, and prove that the result gives the same answers."""
+    """Export a run folder, an ONNX file or a checkpoint, and prove that the result gives the same answers."""
     options = ExportOptions().updated(given)
     if check:
         _check([*sources, *filter(None, [options.out])], options)
@@ -35,7 +39,11 @@ def export_command(sources: tuple[str, ...], check: bool, **given: object) -> No
         raise UsageError("Give one run or model, and the file to write with --out.")
     from .exporting import export_model
 
-    _report(export_model(sources[0], options.out, options), options.out)
+    card = export_model(sources[0], options.out, options)
+    if options.to == "triton":
+        print(f"Wrote {options.out}. Serve it with: tritonserver --model-repository {shlex.quote(str(options.out))}")
+    else:
+        _report(card, options.out)
 
 
 def _check(paths: list[PathLike], options: ExportOptions) -> None:
@@ -43,6 +51,7 @@ def _check(paths: list[PathLike], options: ExportOptions) -> None:
     from .parity import check_model
 
     options.refuse(["max_batch"], "is for building an engine, and --check builds none.")
+    options.refuse(options.foreign.changed(), "is for exporting a model from elsewhere. Leave out --check.")
     if len(paths) > 2:
         raise UsageError("--check takes one model, and optionally its run.")
     path, *run = sorted(paths, key=os.path.isdir)
@@ -71,7 +80,9 @@ def _report(card: "Card", out: Path) -> None:
             ("speed", gate.get("fp32_images_a_second"), gate.get("images_a_second"), "{:,.0f} images/s"),
         ]
         for name, before, after, form in filter(lambda row: row[2] is not None, rows):
-            print(f"  {name:10}{form.format(before):>18}{form.format(after):>18}")
+            print(f"  {name:10}{'' if before is None else form.format(before):>18}{form.format(after):>18}")
+        if "runtime" in gate:
+            print(f"The speed is that of {gate['runtime']}, and another runtime may rank the two otherwise.")
         for approximation in card.approximations:
             print(f"Approximation: {approximation}.")
         print(f"Gate passed: {gate['summary']}")

@@ -1,27 +1,30 @@
-"""One export, from a run or an FP32 ONNX file to a checked file. A model that fails a check is never written."""
+"""One export, from a source to a checked file. A model that fails a check is never written."""
 
 import hashlib
 import os
+import tempfile
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import onnx
 
+from ..core.addresses import without_query
 from ..core.card import Card
 from ..core.console import log
 from ..core.errors import MafError, UsageError, first_line
 from ..core.files import PathLike, check_outputs, claim, publish, scratch_for, write
-from ..core.stored import ENGINE_SUFFIXES, StoredModel, engine_card_path
-from ..core.tasks import task_of
+from ..core.stored import ENGINE_SUFFIXES, NoCardError, StoredModel, engine_card_path, name_of
+from ..core.tasks import Outputs, task_of
 from ..runtime import engines, probes
 from ..runtime.backends import gpu_count, open_backend
 from ..runtime.backends.contract import gpu_batch
+from ..runtime.graphs import with_card
 from ..runtime.options import RuntimeOptions
 from ..runtime.shipped import find_model
-from . import gate, parity, samples
-from .graphs import with_card
+from . import gate, parity, repository, samples
+from .foreign import Foreign, bring
 from .options import ExportOptions
 from .precision import as_fp16, as_int8
 
@@ -32,22 +35,27 @@ def export(source: PathLike, out: PathLike, **options: object) -> Card:
 
 
 def export_model(source: PathLike, out: Path, options: ExportOptions) -> Card:
-    to_engine, model = _is_for_an_engine(out, options), find_model(source)
+    if options.to == "triton":
+        return _for_triton(source, out, options)
+    to_engine = _is_for_an_engine(out, options)
+    outputs = [out, engine_card_path(out)] if to_engine else [out]
+    model, foreign = _open_source(source, outputs, options)
     precision, threads = options.precision or model.card.precision, options.checks.cores
     _check_source(model, precision, to_engine)
-    check_outputs([out, engine_card_path(out)] if to_engine else [out], options.overwrite, model.files)
     trt = engines.flavour() if to_engine else None
     images = samples.SampleImages(model, options.checks)
     calibration = gate_sample = None
     if precision == model.card.precision:
-        options.checks.refuse_unread_imagery()
+        options.checks.refuse_unread_imagery(but="pixel_size" if foreign else None)
     else:
         calibration, gate_sample = images.calibration_and_gate(calibrate=precision == "int8")
     real = images.for_parity(parity.IMAGES)
 
     with claim(out), scratch_for(out) as scratch:
         path = scratch.with_name("graph.onnx")
-        fp32, card = _first_graph(model, real, path, threads)
+        fp32, card = (
+            _held_to_original(foreign, real, path, threads) if foreign else _first_graph(model, real, path, threads)
+        )
         graph = fp32
         if gate_sample:
             if calibration:
@@ -65,6 +73,47 @@ def export_model(source: PathLike, out: Path, options: ExportOptions) -> Card:
             publish(engine_card_path(scratch), engine_card_path(out), options.overwrite)
         publish(scratch if trt else path, out, options.overwrite)
     return card
+
+
+def _open_source(source: PathLike, outputs: list[Path], options: ExportOptions) -> tuple[StoredModel, Foreign | None]:
+    """One of our own models, or else one from elsewhere. No output may be in the way, or be one of its files."""
+    try:
+        model = find_model(source)
+    except NoCardError:
+        read = filter(None, (source, options.foreign.classes))
+        check_outputs(outputs, options.overwrite, read)
+        pixel_size = options.checks.imagery.overrides.pixel_size
+        foreign = bring(Path(source), options.foreign, pixel_size, options.checks.cores)
+        return StoredModel("onnx", Path(source), foreign.card), foreign
+    options.refuse(options.foreign.changed(), f"is for a model from elsewhere, and {model.path} has its own card.")
+    check_outputs(outputs, options.overwrite, model.files)
+    return model, None
+
+
+def _for_triton(source: PathLike, out: Path, options: ExportOptions) -> Card:
+    """An engine goes in as it is, and anything else as its ONNX export."""
+    name, is_engine = name_of(source), PurePath(without_query(os.fspath(source))).suffix in ENGINE_SUFFIXES
+    files = repository.files_of(out, name, is_engine)
+    check_outputs(files, options.overwrite, [source])
+    with tempfile.TemporaryDirectory() as folder:
+        if is_engine:
+            model = find_model(source)
+            _check_engine_as_it_is(model, options)
+        else:
+            path = Path(folder, "model.onnx")
+            model = StoredModel("onnx", path, export_model(source, path, replace(options, to="onnx", max_batch=None)))
+        repository.write_repository(model, files, options.max_batch)
+    return model.card
+
+
+def _check_engine_as_it_is(engine: StoredModel, options: ExportOptions) -> None:
+    built = engine.card.engine or {}
+    idle = [*options.checks.changed(), *options.foreign.changed()]
+    idle += ["precision"] if options.precision != engine.card.precision else []
+    options.refuse(idle, "cannot apply to an engine, which goes into the repository as it is.")
+    if (options.max_batch or 0) > built["max_batch"]:
+        raise UsageError(f"{engine.path} takes batches of up to {built['max_batch']}. Lower --max-batch.")
+    engines.require_whole(engine)
 
 
 def _is_for_an_engine(out: Path, options: ExportOptions) -> bool:
@@ -100,6 +149,26 @@ def _first_graph(model: StoredModel, real: np.ndarray | None, path: Path, thread
     return graph, replace(model.card, checks={"parity": differences, "probes": _for_the_card(answers)})
 
 
+def _held_to_original(
+    foreign: Foreign, real: np.ndarray | None, path: Path, threads: int
+) -> tuple[onnx.ModelProto, Card]:
+    pixels = _with_probes(foreign.card, real)
+    expected = foreign.original(pixels)
+    if not np.isfinite(expected).all():
+        raise MafError("The model gives scores that are not finite. Check its weights, and --mean and --std.")
+    try:
+        stored = _stored(foreign.graph, foreign.card, path)
+        differences = parity.compare(stored, parity.Reference(pixels, Outputs(expected)), threads)
+    except MafError as error:
+        raise MafError(f"{error} Export the original in FP32, with a free batch, and give that file.") from error
+    checks = {"parity": differences, "probes": _for_the_card(expected[: probes.COUNT])}
+    return foreign.graph, replace(foreign.card, checks=checks)
+
+
+def _with_probes(card: Card, real: np.ndarray | None) -> np.ndarray:
+    return np.concatenate([probes.probes(card.inputs), *([] if real is None else [real])])
+
+
 def _for_the_card(answers: np.ndarray) -> list[Any]:
     return probes.thinned(answers).astype(float).round(7).tolist()
 
@@ -115,7 +184,7 @@ def _stored(graph: onnx.ModelProto, card: Card, path: Path) -> StoredModel:
 
 def _as_defined(graph: onnx.ModelProto, card: Card, real: np.ndarray | None, threads: int) -> parity.Reference:
     """The probes and the real images, with the answers that the graph's operators define."""
-    pixels = np.concatenate([probes.probes(card.inputs), *([] if real is None else [real])])
+    pixels = _with_probes(card, real)
     return parity.Reference(pixels, gate.run(gate.simulated(graph, card, threads), pixels).outputs)
 
 
@@ -131,6 +200,8 @@ def _checked(
 
 def _build_engine(trt: Any, graph_file: Path, path: Path, card: Card, batch: int) -> Card:
     log.info(f"Building the engine with {trt.__name__} {trt.__version__}.")
+    if card.precision == "int8" and trt.__name__ == "tensorrt_rtx":
+        log.warning("TensorRT-RTX writes FP32 after each INT8 convolution, so FP16 may be faster. Time both.")
     path.write_bytes(plan := engines.build_engine(trt, graph_file, card, batch))
     built = {
         "flavour": trt.__name__,
@@ -150,8 +221,9 @@ def _check_engine(path: Path, card: Card, graph: onnx.ModelProto, real: np.ndarr
 def _gate_engine(path: Path, card: Card, fp32: onnx.ModelProto, sample: samples.Sample, threads: int) -> Card:
     engine = open_backend(StoredModel("engine", path, card), RuntimeOptions(threads=threads))
     exact = gate.on_cpu(fp32, replace(card, precision="fp32"), threads)
-    got, expected = (gate.run(backend, sample.pixels).outputs for backend in (engine, exact))
+    (got, rate), (expected, _) = (gate.run(backend, sample.pixels) for backend in (engine, exact))
     verdict = gate.judge(task_of(card), got, expected, sample.targets)
     if not verdict.passed:
         raise MafError(f"The engine failed the gate: {verdict} Export in a higher precision.")
-    return replace(card, checks=card.checks | {"gate": card.checks["gate"] | verdict.record()})
+    timed = {"runtime": f"{engine.info.runtime} on {engine.info.device}", "images_a_second": round(rate, 1)}
+    return replace(card, checks=card.checks | {"gate": card.checks["gate"] | verdict.record() | timed})

@@ -5,8 +5,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from ..core.errors import MafError
-from .graphs import Writer, classifying, learnt_layers, rebuilt
-from .lowering import in_site, sites_of
+from ..runtime.graphs import Writer, classifying, learnt_layers, rebuilt
+from ..runtime.lowering import in_site, sites_of
 
 LARGEST = float(np.finfo(np.float16).max)
 _LAYERS = ("Conv", "Gemm", "MatMul")

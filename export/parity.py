@@ -114,7 +114,11 @@ def compare(
     for way in _ways_to_run(model, threads, with_tensorrt):
         try:
             # An engine is slow to build, and a run has no graph whose batch could have been fixed: they load once.
-            once = open_backend(model, way) if way.backend in ("tensorrt", "torch") else None
+            once = (
+                open_backend(model, replace(way, batch_size=max(_BATCHES)))
+                if way.backend in ("tensorrt", "torch")
+                else None
+            )
             backends = [once or open_backend(model, replace(way, batch_size=batch), 1) for batch in _BATCHES]
         except Unavailable as error:
             if model.kind == "engine":
@@ -158,8 +162,8 @@ def _first_divergence(path: Path, pixels: np.ndarray, expected: dict[str, np.nda
     import onnx
 
     from ..runtime.backends.with_onnxruntime import session
-    from .graphs import exposing
-    from .lowering import sites_of
+    from ..runtime.graphs import exposing
+    from ..runtime.lowering import sites_of
 
     model = onnx.load(path, load_external_data=False)
     with suppress(Exception):  # A graph that was edited may have lost the tensors; the failure stands without a place.

@@ -11,9 +11,9 @@ from ..core.card import Card
 from ..core.console import first_few, log, progress
 from ..core.errors import MafError
 from ..core.tasks import task_of
+from ..runtime.lowering import lower, sites_of
 from . import approximation, gate, quantising
 from .half import to_half
-from .lowering import lower, sites_of
 from .samples import Sample
 
 _SHARES_RETURNED = (0.1, 0.25, 0.5)

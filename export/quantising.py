@@ -9,8 +9,8 @@ from onnx import numpy_helper
 
 from ..runtime.backends.contract import INPUT
 from ..runtime.backends.with_onnxruntime import session
-from .graphs import Writer, exposing, learnt_layers, rebuilt
-from .lowering import in_site
+from ..runtime.graphs import Writer, exposing, learnt_layers, rebuilt
+from ..runtime.lowering import in_site
 
 _VALUES_A_TENSOR = 1 << 16
 

@@ -16,9 +16,9 @@ from ..models.host import errors_only
 from ..models.network import Network, with_sites
 from ..models.patching import sites
 from ..models.rewrite import fold_batch_norm
+from ..runtime import lowering
 from ..runtime.backends.contract import INPUT
-from . import lowering
-from .graphs import OPSET
+from ..runtime.graphs import OPSET
 
 
 class _Placeholder(nn.Module):

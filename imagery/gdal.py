@@ -71,6 +71,8 @@ def _dataset(source: EncodedSource, kind: Format) -> Iterator[Any]:
     elif kind is Format.VRT:  # Whoever made it could read this machine's files through it.
         raise ImageError(f"{source.name} is a VRT, which refers to other files. Give its path on this machine instead.")
     elif isinstance(source, BytesSource):
+        if kind is Format.IMAGINE and b"externalrasterdms" in source.content.lower():
+            raise ImageError(f"{source.name} keeps its pixels in another file. Give its path on this machine instead.")
         with MemoryFile(source.content) as file, DatasetReader(file.name, driver=kind.value) as dataset:
             yield dataset
     else:

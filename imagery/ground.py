@@ -1,6 +1,6 @@
 """Where pixels lie on Earth, and how much ground they cover."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def in_space(crs: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.stack(project("EPSG:4979", "EPSG:4978", longitudes, latitudes, np.zeros_like(x)), axis=-1)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _transformer(source: str, target: str) -> Transformer:
     try:
         return Transformer.from_crs(source, target, always_xy=True)
@@ -41,7 +41,7 @@ def _transformer(source: str, target: str) -> Transformer:
         ) from error
 
 
-@cache
+@lru_cache(maxsize=256)
 def is_on_earth(crs: str | None) -> bool:
     geodetic = None if crs is None else _system(crs).geodetic_crs
     return (
@@ -57,7 +57,7 @@ def is_same_system(one: str, other: str) -> bool:
     return one == other or _system(one).equals(_system(other), ignore_axis_order=True)
 
 
-@cache
+@lru_cache(maxsize=256)
 def period(crs: str) -> float | None:
     """How far east the same ground comes again, in a CRS that wraps the Earth, as degrees and Mercator do."""
     if not is_on_earth(crs):
@@ -141,7 +141,7 @@ def areas(transform: Any, crs: str, rows: np.ndarray, columns: np.ndarray) -> np
     return np.where(keeps, grid, np.nan_to_num(true, posinf=0))
 
 
-@cache
+@lru_cache(maxsize=256)
 def _system(crs: str) -> CRS:
     return CRS(crs)
 

@@ -22,6 +22,7 @@ from .stats import ImageStats, evenly_spaced
 from .values import Values, read_bands, rescale, to_input
 
 _BYTES_OF_A_TILE = 1 << 18
+_MOST_LAYOUTS = 1024
 
 
 class Image(NamedTuple):
@@ -54,6 +55,8 @@ class Preprocessor:
     def select(self, product: Product) -> BandSelection:
         layout = product.layout
         if (known := self._selections.get(layout)) is None:
+            if len(self._selections) >= _MOST_LAYOUTS:  # A server may meet new ones for ever.
+                self._selections.clear()
             choice, meant = choose_bands(product.name, layout, self.options, self.inputs), layout
             if self.inputs.unit:
                 meant = with_float_reflectance(layout, product.raster, choice.indexes[0])
@@ -79,6 +82,13 @@ class Preprocessor:
         is_vouched_for = self.options.overrides.rescales or selection.reflectance_scale
         if is_stray and not (is_vouched_for or self.options.skip_checks):
             checks.check_range(source.name, [ImageStats.of(values)], selection, self.inputs)
+        return to_input(values, self.inputs)
+
+    def checked_input(self, source: Source) -> np.ndarray:
+        """As `model_input`, for an image that comes alone, and so is checked as a whole job is."""
+        values, selection, _ = self.read(source)
+        if not checks.is_photo(selection, self.inputs):
+            self.check_stats(source.name, selection, [ImageStats.of(values)])
         return to_input(values, self.inputs)
 
     def batch(self, sources: Sequence[Source]) -> Batch:

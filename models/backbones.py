@@ -30,6 +30,10 @@ def create(name: str) -> nn.Module:
         # The auxiliary heads only help training from scratch, and the model's own normalisation replaces the transform.
         options: dict[str, Any] = {"aux_logits": False, "transform_input": False, "init_weights": False}
         return torchvision.models.get_model(name, **(options if name == "googlenet" else {}))
+    return from_timm(name)
+
+
+def from_timm(name: str) -> nn.Module:
     import timm
 
     if ":" in name or not timm.is_model(name):

@@ -1,20 +1,18 @@
-"""Weights on disk: checkpoints with their card inside, and pretrained backbones. No file is ever executed."""
+"""Weights on disk: checkpoints with their card inside, and pretrained backbones."""
 
-import pickle
 from pathlib import Path
 
-import safetensors
 import safetensors.torch
 import torch
 import torchvision
 from torch import Tensor, nn
 
 from ..core.card import CARD_KEY, Card
-from ..core.console import first_few
 from ..core.errors import MafError, first_line
 from ..core.files import write
 from ..core.stored import StoredModel
-from .backbones import FROM_TORCHVISION, head_of
+from .backbones import FROM_TORCHVISION
+from .checkpoints import read_tensors
 from .network import Network, build
 
 
@@ -37,25 +35,6 @@ def load(model: StoredModel) -> Network:
     return network.eval()
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise MafError(
-            f"{path} holds something other than plain tensors, and was not opened. Save the state_dict as safetensors."
-        ) from error
-    except (safetensors.SafetensorError, RuntimeError, EOFError, KeyError, IndexError, ValueError) as error:
-        raise MafError(f"{path} is damaged: {first_line(error)}. Copy it again.") from error
-    for wrapper in ("state_dict", "model"):
-        if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
-            content = content[wrapper]
-    if not isinstance(content, dict):
-        raise MafError(f"{path} holds no named weights. Save the network's state_dict.")
-    return {str(name).removeprefix("module."): value for name, value in content.items() if isinstance(value, Tensor)}
-
-
 def imagenet(name: str, backbone: nn.Module) -> dict[str, Tensor]:
     """ImageNet weights, downloaded once. Hugging Face holds torchvision's ResNets and DenseNets under timm's name."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -72,15 +51,3 @@ def imagenet(name: str, backbone: nn.Module) -> dict[str, Tensor]:
             "Give a local file with --weights FILE, or train from scratch with --weights none."
         ) from error
     return read_tensors(Path(path))
-
-
-def fill(network: nn.Module, tensors: dict[str, Tensor], source: object) -> None:
-    """Load every weight but those of a head for other classes. Any other gap is an error."""
-    own = {name: tensor for name, tensor in network.state_dict().items() if not name.endswith("num_batches_tracked")}
-    fitting = {name: tensors[name] for name in own if name in tensors and tensors[name].shape == own[name].shape}
-    head = head_of(network)
-    if lacking := [name for name in own if name not in fitting and not name.startswith(f"{head}.")]:
-        raise MafError(
-            f"{source} does not fit this network: it lacks {first_few(lacking, 3)} in the right shape. Check --model."
-        )
-    network.load_state_dict(fitting, strict=False)

@@ -8,11 +8,14 @@ from typing import Any
 
 from ..core.card import Card
 from ..core.errors import MafError
-from ..core.files import cache_folder, write
+from ..core.files import cache_folder, digest, write
+from ..core.stored import StoredModel
+from . import driver
 from .backends import INSTALL, gpu_count
 from .backends.contract import INPUT, Unavailable
 
 _OLDEST = (10, 12)
+_TURING = (7, 5)
 _NO_DRIVER = "driver version is insufficient"
 
 
@@ -58,17 +61,30 @@ def logger(trt: Any) -> Any:
     return Errors()
 
 
-def build_engine(trt: Any, graph: Path, card: Card, batch: int) -> bytes:
+def require_whole(engine: StoredModel) -> None:
+    if digest(engine.path) != (engine.card.engine or {}).get("sha256"):
+        raise MafError(f"{engine.path} is cut short, or is not the engine that its card describes. Copy both again.")
+
+
+def build_engine(trt: Any, graph: Path, card: Card, batch: int, gpu: int = 0) -> bytes:
     """A plain plan for batches of 1 to `batch`, in the precision that the graph itself states."""
+    capability = next((each.capability for each in driver.gpus()[gpu:]), ())
+    for_turing = trt.__name__ == "tensorrt_rtx" and capability == _TURING
     errors = logger(trt)
     builder = trt.Builder(errors)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, errors)
-    if not parser.parse(graph.read_bytes()):
+    if not parser.parse(_with_products_as_convolutions(graph) if for_turing else graph.read_bytes()):
         cause = " ".join(parser.get_error(0).desc().split()) if parser.num_errors else errors.cause()
-        raise MafError(f"{trt.__name__} cannot parse the model: {cause}")
+        raise Unavailable(f"{trt.__name__} cannot parse the model: {cause}")
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # Its log and its inspector then name each kernel.
+    if trt.__name__ == "tensorrt_rtx":
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Or it allocates as it runs, and cannot be captured.
+    if for_turing:  # Its default engines are for every later GPU.
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     profile = builder.create_optimization_profile()
     shape = card.inputs.shape
     profile.set_shape(INPUT, (1, *shape), (batch, *shape), (batch, *shape))
@@ -85,7 +101,16 @@ def build_engine(trt: Any, graph: Path, card: Card, batch: int) -> bytes:
         errors.lines.clear()
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise MafError(f"{trt.__name__} cannot build the engine: {errors.cause()}")
+        raise Unavailable(f"{trt.__name__} cannot build the engine: {errors.cause()}")
     if timings:
         write(timings[0], bytes(timings[1].serialize()))
     return bytes(plan)
+
+
+def _with_products_as_convolutions(path: Path) -> bytes:
+    """For Turing, TensorRT-RTX builds no matrix product in FP32, but does the 1 × 1 convolution that equals it."""
+    import onnx
+
+    from .graphs import products_as_convolutions
+
+    return products_as_convolutions(onnx.load(path, load_external_data=False)).SerializeToString()

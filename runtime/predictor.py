@@ -79,6 +79,10 @@ class Predictor:
             other._backends = _Backends(self.model, runtime)
         return other
 
+    def require_backend(self) -> str:
+        """Refuse at once what cannot run on this machine. It returns the device that will be tried first."""
+        return self._backends.first_device
+
     def backend(self, images: int | None = None) -> Backend:
         """The backend for a job of so many images. A small job's is tuned for latency, and a large one's for rate."""
         return self._backends.get(few=images is not None and images < 2 * self.runtime.cores)
@@ -88,11 +92,18 @@ class Predictor:
 
         A job that `fetches` its inputs has more, which wait for the network while the others compute.
         """
-        backend, cores = self.backend(images), self.runtime.cores
-        waiting_for_gpu = 0 if backend.info.device == "cpu" else backend.slots  # Those leave their cores to read.
-        threads = threads or cores + waiting_for_gpu + (_FETCHING_THREADS if fetches else 0)
-        size = chunk_size(self.card, backend.batch, cores, images)
+        backend = self.backend(images)
+        threads = threads or self.threads_for(backend) + (_FETCHING_THREADS if fetches else 0)
+        size = chunk_size(self.card, backend.batch, self.runtime.cores, images)
         return Session(self, backend, ParallelReader(self.preprocessor, threads), threads, size)
+
+    def threads_for(self, backend: Backend) -> int:
+        """Enough to keep the cores busy. Those that wait for a GPU leave their cores to read."""
+        return self.runtime.cores + (0 if backend.info.device == "cpu" else backend.slots)
+
+    def as_asked(self, outputs: Outputs) -> Outputs:
+        """Without the unfamiliarity, if every input is to get a class."""
+        return outputs if self.marks_unfamiliar else Outputs(outputs.probabilities)
 
     def require_tile_model(self) -> None:
         if self.card.is_per_pixel:
@@ -124,8 +135,6 @@ class Predictor:
 class _Backends:
     def __init__(self, model: StoredModel, options: RuntimeOptions) -> None:
         self._model, self.options = model, options
-        _, device = candidates(model, options)[0]  # What cannot run here is refused at once.
-        self._on_cpu = device == "cpu"
         self._open: dict[bool, Backend] = {}
         self._opening = threading.Lock()
 
@@ -133,12 +142,18 @@ class _Backends:
         """Another process opens its own."""
         return _Backends, (self._model, self.options)
 
+    @cached_property
+    def first_device(self) -> str:
+        """Of the backend that will be tried first. It raises if none can run here."""
+        return candidates(self._model, self.options)[0][1]
+
     def get(self, few: bool) -> Backend:
-        few = few and self._on_cpu  # A GPU's is too slow to build twice.
+        few = few and self.first_device == "cpu"  # A GPU's is too slow to build twice.
         with self._opening:
             if few not in self._open:
                 self._open[few] = open_backend(self._model, self.options, 1 if few else None)
-                log.info(f"Running {self._open[few].info}.")
+                if len({backend.info for backend in self._open.values()}) == len(self._open):
+                    log.info(f"Running {self._open[few].info}.")
             return self._open[few]
 
 
@@ -171,8 +186,7 @@ class Session:
     chunk_size: int
 
     def run(self, pixels: np.ndarray) -> Outputs:
-        outputs = self.backend.run(pixels)
-        return outputs if self.predictor.marks_unfamiliar else Outputs(outputs.probabilities)
+        return self.predictor.as_asked(self.backend.run(pixels))
 
     def score(self, sources: Sequence[Source]) -> Scored:
         pixels, errors, fingerprints = self.reader.batch(sources)

@@ -43,6 +43,7 @@ class Classifier(Predictor):
     def __init__(self, model: PathLike, **options: object) -> None:
         chosen = ClassifierOptions().updated(options)
         super().__init__(find_model(model), chosen.runtime, chosen.imagery)
+        self.require_backend()
 
     def predict(self, images: object) -> list[Prediction]:
         """One prediction for each image, in order.

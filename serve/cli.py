@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from .tile_job import Summary
 
 
+def _doctor(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        from ..runtime.doctor import diagnose
+
+        for line in diagnose():
+            print(line, flush=True)
+        context.exit()
+
+
 @command(
     "maf-infer",
     InferOptions.declared().values(),
@@ -21,6 +30,14 @@ if TYPE_CHECKING:
 )
 @click.argument("model")
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
+@click.option(
+    "--doctor",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_doctor,
+    help="Show the driver, the runtimes and which backends work, and exit.",
+)
 def infer_command(model: str, inputs: tuple[str, ...], **given: object) -> None:
     """Classify image files and folders, or map scenes.
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ..core.addresses import shown
@@ -10,8 +11,8 @@ from ..core.chunks import in_order
 from ..core.console import log
 from ..core.errors import MafError, first_line
 from ..imagery.options import ImageryOptions
-from ..runtime.backends import gpu_count
-from ..runtime.backends.contract import cpu_shape
+from ..runtime.backends.contract import cpu_shape, gpu_batch
+from ..runtime.driver import gpu_count
 from ..runtime.options import RuntimeOptions
 from ..runtime.predictor import Predictor, Session, chunk_size
 from ..runtime.shipped import find_model
@@ -24,7 +25,7 @@ except ImportError as error:
 T = TypeVar("T")
 R = TypeVar("R")
 _SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS = 10, 120
-_LOCAL_CHUNKS_A_TASK = 8  # Each task costs the scheduler time.
+_LOCAL_CHUNKS_A_TASK, _GPU_BATCHES_A_TASK = 8, 2  # Each task costs the scheduler time.
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ class Cluster:
         self._address, runtime = address, predictor.runtime
         model = predictor.model.url or str(predictor.model.path.resolve())
         self._model = _Model(model, predictor.model_digest, runtime, predictor.imagery)
-        _, batch = cpu_shape(runtime, predictor.card, None)
-        self.chunk_size = _LOCAL_CHUNKS_A_TASK * chunk_size(predictor.card, batch, runtime.cores, images)
+        self._card, self._images = predictor.card, images
         if runtime.threads:
             log.warning("--threads has no effect on a cluster, where each worker has its own --nthreads.")
         try:
@@ -54,6 +54,16 @@ class Cluster:
             raise MafError(
                 f"No Dask scheduler answers at {address}: {first_line(error)}. Start one with dask scheduler."
             ) from error
+
+    @cached_property
+    def chunk_size(self) -> int:
+        """If any worker has a GPU, a task is whole batches of one."""
+        runtime, card = self._model.runtime, self._card
+        self.wait_for_workers()
+        gpus: Any = {} if runtime.device == "cpu" or card.target == "cpu" else self._client.run(gpu_count)
+        if any(gpus.values()):
+            return _GPU_BATCHES_A_TASK * gpu_batch(card, runtime.batch_size)
+        return _LOCAL_CHUNKS_A_TASK * chunk_size(card, cpu_shape(runtime, card, None)[1], runtime.cores, self._images)
 
     def map(self, work: Callable[[Session, T], R], chunks: Iterable[T]) -> Generator[R, None, None]:
         threads = self.wait_for_workers()

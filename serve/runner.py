@@ -73,6 +73,8 @@ class Executor(Protocol):
 
 def run_job(job: Job[Chunk, Result, Outcome], predictor: Predictor, options: JobOptions) -> Outcome:
     remote = options.scheduler is not None
+    if not remote:  # A cluster's head node needs no GPU.
+        predictor.require_backend()
     with _journal(job, options) as journal:
         if journal and journal.mark is not None:
             job.skip_to(journal.mark)

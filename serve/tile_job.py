@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core.addresses import shown
-from ..core.chunks import chunked
+from ..core.chunks import Arrivals, chunked
 from ..core.console import log
 from ..core.errors import MafError, NotFoundError
 from ..core.files import check_outputs, digest
-from ..imagery.find import find_images
+from ..imagery.find import STANDARD_INPUT, find_images
 from ..imagery.formats import SUFFIXES
 from ..imagery.sources import EncodedSource
 from ..imagery.stats import evenly_spaced
@@ -56,7 +56,9 @@ def classify_tiles(predictor: Predictor, given: Sequence[str], options: InferOpt
         check_outputs([table.out], may_exist, [*predictor.model.files, *inputs.paths, *inputs.lists])
 
     found = find_images(inputs.paths, inputs.lists)
-    first = list(islice(found, _FILES_TO_LOOK_AHEAD))
+    is_live = STANDARD_INPUT in inputs.lists and not table.out  # Its caller may wait for each answer.
+    arrivals = Arrivals(found, _FILES_TO_LOOK_AHEAD) if is_live else None
+    first = arrivals.take(_FILES_TO_LOOK_AHEAD, wait=True) if arrivals else list(islice(found, _FILES_TO_LOOK_AHEAD))
     if not first:
         raise MafError(f"There is no image in {inputs}. They end in {', '.join(SUFFIXES)}.")
     predictor.preprocessor.check_sources(first)
@@ -64,8 +66,10 @@ def classify_tiles(predictor: Predictor, given: Sequence[str], options: InferOpt
         raise MafError(
             f"{first[0].name} has no place on Earth (a CRS and a transform), which {table.out} needs. Write a CSV."
         )
-    total = len(first) if len(first) < _FILES_TO_LOOK_AHEAD else None
-    job = TileJob(predictor, chain(_released(first), found), total, table, options.job.overwrite)
+    has_all = arrivals.has_ended if arrivals else len(first) < _FILES_TO_LOOK_AHEAD
+    sources = _released(first) if arrivals else chain(_released(first), found)
+    job = TileJob(predictor, sources, len(first) if has_all else None, table, options.job.overwrite)
+    job.arrivals = arrivals
     job.fetches = any(source.is_remote for source in first)
     run_job(job, predictor, options.job)
     if table.out and not job.is_whole:
@@ -99,7 +103,7 @@ class _Tiles(NamedTuple):
 
 
 class TileJob:
-    """A `Job` whose chunks are lists of files."""
+    """A `Job` whose chunks are lists of files: those of `sources`, and then any `arrivals` as they come."""
 
     title = "Classifying"
 
@@ -110,6 +114,7 @@ class TileJob:
         self.out, self.total, self.fetches, self.is_whole = table.out, total, False, True
         self.done = self.failed = self.unfamiliar = self._unfetched_in_a_row = 0
         self._mark = _Mark()
+        self.arrivals: Arrivals[EncodedSource] | None = None
 
     def identity(self) -> dict[str, Any]:
         return self._predictor.identity() | self._table.identity()
@@ -129,7 +134,9 @@ class TileJob:
             )
 
     def chunks(self, size: int, remote: bool) -> Iterator[list[EncodedSource]]:
-        return chunked((source.anywhere() for source in self._sources) if remote else self._sources, size)
+        later = chain([[]], self.arrivals.chunks(size)) if self.arrivals else ()
+        for chunk in chain(chunked(self._sources, size), later):
+            yield [source.anywhere() for source in chunk] if remote else chunk
 
     def work(self, remote: bool) -> Callable[[Session, list[EncodedSource]], _Tiles]:
         return partial(_score, self._table.has_outlines)

@@ -13,7 +13,7 @@ import numpy as np
 import tensorrt_rtx
 from cuda.bindings import runtime as real_cuda
 
-from maf.runtime import backends, engines
+from maf.runtime import backends, driver, engines
 from maf.runtime.backends import with_onnxruntime, with_tensorrt
 
 OK = real_cuda.cudaError_t.cudaSuccess
@@ -27,14 +27,15 @@ class Gpu:
         self.can_capture, self.distort = True, lambda probabilities: probabilities
         build = engines.build_engine
 
-        def recording(trt, graph, card, batch):
+        def recording(trt, graph, card, batch, gpu=0):
             self.builds += 1
-            self.graphs[plan := build(trt, graph, card, batch)] = graph.read_bytes(), card, batch
+            self.graphs[plan := build(trt, graph, card, batch, gpu)] = graph.read_bytes(), card, batch
             return plan
 
         monkeypatch.setenv("MAF_TENSORRT", "tensorrt_rtx")
         monkeypatch.setattr(engines, "build_engine", recording)
         monkeypatch.setattr(backends, "gpu_count", lambda: 1)
+        self.batches, self.kernels_read = [], []
         monkeypatch.setattr(with_tensorrt, "cuda", self)
         runtime = checked(tensorrt_rtx.Runtime, deserialize_cuda_engine=self._engine)
         monkeypatch.setattr(tensorrt_rtx, "Runtime", lambda logger: runtime)
@@ -109,7 +110,21 @@ class Gpu:
         graph, card, batch = self.graphs[plan]
         session = with_onnxruntime.session(graph, 1, optimise=False)
 
-        def context():
+        def runtime_config():
+            kernels = checked(
+                tensorrt_rtx.IRuntimeCache,
+                serialize=lambda: b"kernels",
+                deserialize=lambda blob: self.kernels_read.append(blob) or True,
+            )
+            return checked(
+                tensorrt_rtx.IRuntimeConfig,
+                dynamic_shapes_kernel_specialization_strategy=None,
+                create_runtime_cache=lambda: kernels,
+                set_runtime_cache=lambda cache: cache is kernels,
+            )
+
+        def context(runtime_config):
+            assert runtime_config.dynamic_shapes_kernel_specialization_strategy.name == "EAGER"
             bound = {}
 
             def view(name, shape, dtype):
@@ -118,6 +133,7 @@ class Gpu:
 
             def compute():
                 pixels = view("pixels", bound["shape"], card.inputs.dtype)
+                self.batches.append(len(pixels))
                 scores, *others = session.run(None, {"pixels": pixels})
                 for values in others:
                     view("unfamiliarity", values.shape, np.float32)[:] = values
@@ -134,11 +150,26 @@ class Gpu:
 
         return checked(
             tensorrt_rtx.ICudaEngine,
+            create_runtime_config=runtime_config,
             create_execution_context=context,
             get_tensor_profile_shape=lambda name, profile_index: [
                 (size, *card.inputs.shape) for size in (1, batch, batch)
             ],
         )
+
+
+class Driver:
+    """A MOCK of NVIDIA's driver, with one GPU. The runtimes do not see it, and fail as on a driver that is too old."""
+
+    def __init__(self, monkeypatch, cuda=13000, capability=(8, 9)):
+        def answering(value):
+            return lambda answer, *arguments: setattr(answer._obj, "value", value(*arguments))
+
+        self.cuDeviceGetCount, self.cuDriverGetVersion = answering(lambda: 1), answering(lambda: cuda)
+        self.cuDeviceGet = answering(lambda number: number)
+        self.cuDeviceGetAttribute = answering(lambda attribute, device: capability[attribute - 75])
+        self.cuDeviceGetName = lambda name, length, device: setattr(name, "value", b"mock GPU")
+        monkeypatch.setattr(driver, "_library", lambda: self)
 
 
 def checked(real, **members):

@@ -32,7 +32,7 @@ from ..core.run_record import (
     read_record,
 )
 from ..core.tables import csv_bytes
-from ..models import weights
+from ..models import checkpoints, weights
 from ..models.network import Network
 
 History = list[dict[str, float]]
@@ -126,7 +126,7 @@ class RunFolder:
         write(self.work / HISTORY, csv_bytes([history[0], *(row.values() for row in history)]))
 
     def load_progress(self) -> tuple[dict[str, Tensor], History]:
-        state = weights.read_tensors(self.work / STATE)
+        state = checkpoints.read_tensors(self.work / STATE)
         with safetensors.safe_open(self.work / STATE, "pt") as file:
             return state, json.loads(file.metadata()["history"])
 

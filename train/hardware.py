@@ -11,9 +11,10 @@ import torch
 from torch import distributed, nn
 
 from ..core.console import log
-from ..core.errors import MafError
+from ..core.errors import MafError, first_line
 from ..core.machine import usable_cores
 from ..models.host import changed, errors_only, torch_threads
+from ..runtime import driver
 from .options import HardwareOptions
 
 # glibc's numbers for its two thresholds, the variable that sets each at start-up, and where its own tuning ends.
@@ -54,9 +55,7 @@ class Hardware:
 @contextmanager
 def use_hardware(options: HardwareOptions) -> Iterator[Hardware]:
     """Whatever it sets for the process is set back afterwards."""
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise MafError("--device cuda was asked for, and PyTorch finds no GPU. Check nvidia-smi, or use --device cpu.")
-    cuda = options.device != "cpu" and torch.cuda.is_available()
+    cuda = options.device != "cpu" and _gpu_works(is_required=options.device == "cuda")
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
     threads = options.threads or max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     rank, world = 0, int(os.environ.get("WORLD_SIZE", 1))
@@ -75,6 +74,21 @@ def use_hardware(options: HardwareOptions) -> Iterator[Hardware]:
             stack.enter_context(errors_only(log.name))
         stack.enter_context(torch.random.fork_rng(devices=[device] if cuda else []))
         yield Hardware(device, threads, options.precision, rank, world)
+
+
+def _gpu_works(is_required: bool) -> bool:
+    """PyTorch lists a GPU that it has no kernels for, so one is run."""
+    try:
+        problem = "" if torch.cuda.is_available() else "PyTorch finds no GPU. Check nvidia-smi, or use --device cpu."
+        if not problem:
+            torch.ones(1, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}").item()
+    except RuntimeError as error:
+        problem = f"PyTorch fails on the GPU: {first_line(error)}."
+    if problem and is_required:
+        raise MafError(f"--device cuda was asked for, and {problem} {driver.likely_cause()}".strip())
+    if problem and driver.gpu_count():
+        log.warning(f"Training on the CPU. {driver.likely_cause() or problem}")
+    return not problem
 
 
 @contextmanager

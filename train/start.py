@@ -1,5 +1,6 @@
 """The network that a run starts from, and the teacher that it learns from."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..core.stored import StoredModel, open_model
 from ..core.tasks import UNFAMILIAR
 from ..datasets.examples import Example, in_split
 from ..datasets.run_split import trained_on
-from ..models import weights
+from ..models import checkpoints, weights
 from ..models.backbones import adapt_stem, head_of, stem_of
 from ..models.branches import subset
 from ..models.network import Network, build, count_macs
@@ -42,7 +43,9 @@ def earlier_run(source: str) -> StoredModel | None:
         raise MafError(f"There are no weights at {shown(source)}. Give imagenet, none, a weights file or a run folder.")
     if path.is_dir():
         return open_model(path)
-    ours = path.suffix == ".safetensors" and "body" in {name.partition(".")[0] for name in weights.read_tensors(path)}
+    ours = path.suffix == ".safetensors" and "body" in {
+        name.partition(".")[0] for name in checkpoints.read_tensors(path)
+    }
     return open_model(path) if ours else None
 
 
@@ -60,13 +63,21 @@ def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool
         raise MafError(f"{UNFAMILIAR} is the label of inputs that are unlike all classes. Rename that class.")
     earlier = None if resuming else earlier_run(options.weights)
 
+    from_file: dict[str, Tensor] = {}
+
     def pretrain(backbone: nn.Module) -> None:
         named = options.weights == "imagenet"
-        tensors = weights.imagenet(options.model, backbone) if named else weights.read_tensors(Path(options.weights))
+        tensors = (
+            weights.imagenet(options.model, backbone)
+            if named
+            else checkpoints.weights_for(backbone, Path(options.weights))
+        )
         stem, bands = tensors.get(f"{stem_of(backbone)[0]}.weight"), len(card.inputs.bands)
         if stem is not None and stem.shape[1:2] == (bands,):
             adapt_stem(backbone, [None] * bands)
-        weights.fill(backbone, tensors, options.weights)
+        checkpoints.fill(backbone, tensors, options.weights)
+        head = f"{head_of(backbone)}."
+        from_file.update({name: value for name, value in tensors.items() if name.startswith(head) and not named})
 
     if earlier and card.is_per_pixel:  # Its filters were set for the earlier data.
         _require_same_bands(card, earlier, "--weights")
@@ -77,8 +88,10 @@ def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool
     if loads_backbone and options.model in WITHOUT_BACKBONE:
         raise UsageError(f"{options.model} has no backbone to load {options.weights} into. Give --weights a run of it.")
     network = build(card, pretrain if loads_backbone else None, options.maf_init)
+    if from_file:
+        _keep_head_if_it_fits(network.body, from_file, card, options.weights)
     if earlier:
-        tensors = weights.read_tensors(earlier.path)
+        tensors = checkpoints.read_tensors(earlier.path)
         body = {name.removeprefix("body."): value for name, value in tensors.items()}
         if places := _places_of_bands(earlier.card, card):
             stem = f"{stem_of(network.body)[0]}.weight"
@@ -86,9 +99,24 @@ def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool
         else:
             _require_same_bands(card, earlier, "--weights")
         if earlier.card.classes != card.classes:
+            log.info(f"The head of {options.weights} is for other classes, so a new one is trained.")
             body = {name: value for name, value in body.items() if not name.startswith(f"{head_of(network.body)}.")}
-        weights.fill(network.body, body, earlier.path)
+        checkpoints.fill(network.body, body, earlier.path)
     return network, card
+
+
+def _keep_head_if_it_fits(body: nn.Module, tensors: dict[str, Tensor], card: Card, source: str) -> None:
+    """`tensors` are those of a file's head. Its class names are not known, and are taken to be sorted, as ours are."""
+    head = body.get_submodule(head_of(body))
+    given = {name.rpartition(".")[2]: value for name, value in tensors.items()}
+    shapes = ({name: value.shape for name, value in each.items()} for each in (given, head.state_dict()))
+    if len(tensors) == len(given) and operator.eq(*shapes) and not card.architecture.stages:
+        head.load_state_dict(given)
+        log.info(f"Keeping the head of {source}, with its classes taken to be {first_few(card.classes)}.")
+    else:
+        log.info(
+            f"The head of {source} does not fit this network and its {len(card.classes)} classes, so it is dropped."
+        )
 
 
 def _places_of_bands(earlier: Card, card: Card) -> list[int] | None:

@@ -29,6 +29,9 @@ class Outputs(NamedTuple):
             return parts[0]
         return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True) if arrays[0] is not None))
 
+    def where(self, rows: slice) -> "Outputs":
+        return Outputs(*(each[rows] for each in self if each is not None))
+
     @property
     def is_unfamiliar(self) -> np.ndarray:
         if self.unfamiliarity is None:

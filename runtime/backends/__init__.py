@@ -1,41 +1,28 @@
 """Choosing a backend. One that is asked for is used or refused; `auto` takes the fastest that works, and says which."""
 
-import ctypes
 import importlib
 import importlib.util
-import sys
-from functools import cache
 
 from ...core.console import log
-from ...core.errors import MafError
+from ...core.errors import MafError, first_line, is_out_of_memory
 from ...core.options import Device
 from ...core.stored import StoredModel
+from ..driver import gpu_count, likely_cause
 from ..options import BackendName, RuntimeOptions
 from .contract import FIRST_USE, Backend, Unavailable
 
 INSTALL = {
     "tensorrt": "pip install 'maf-tiles[tensorrt]' (or 'maf-tiles[tensorrt-rtx]')",
-    "onnxruntime": "pip install onnxruntime-gpu",
+    "onnxruntime": "pip install 'onnxruntime-gpu[cuda,cudnn]' onnx",
     "openvino": "pip install openvino",
     "torch": "pip install torch torchvision timm safetensors",
 }
-_FASTEST_FIRST: dict[str, tuple[tuple[BackendName, Device], ...]] = {
+FASTEST_FIRST: dict[str, tuple[tuple[BackendName, Device], ...]] = {
     "onnx": (("tensorrt", "cuda"), ("onnxruntime", "cuda"), ("openvino", "cpu"), ("onnxruntime", "cpu")),
     "run": (("torch", "cuda"), ("torch", "cpu")),
     "engine": (("tensorrt", "cuda"),),
 }
 _KINDS = {"onnx": "an ONNX file", "run": "a run folder", "engine": "a TensorRT engine"}
-
-
-@cache
-def gpu_count() -> int:
-    """Asked of the driver itself: the runtimes list CUDA whether or not there is a GPU."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
 def is_installed(backend: str) -> bool:
@@ -45,7 +32,7 @@ def is_installed(backend: str) -> bool:
 
 def candidates(model: StoredModel, options: RuntimeOptions) -> list[tuple[BackendName, Device]]:
     """The (backend, device) pairs that may run `model` here, fastest first. Raises if there is none."""
-    pairs = _FASTEST_FIRST[model.kind]
+    pairs = FASTEST_FIRST[model.kind]
     asked = [pair for pair in pairs if options.backend in ("auto", pair[0]) and options.device in ("auto", pair[1])]
     if options.backend == "auto" and options.device == "auto" and model.card.target == "cpu":
         asked = [pair for pair in asked if pair[1] == "cpu"]
@@ -61,10 +48,9 @@ def candidates(model: StoredModel, options: RuntimeOptions) -> list[tuple[Backen
         causes += (
             ["CUDA finds no NVIDIA GPU or driver (see nvidia-smi)"] if device == "cuda" and not gpu_count() else []
         )
-        cpu = " Without a GPU, serve an ONNX file or a run with --device cpu." if device == "cuda" else ""
-        raise Unavailable(
-            f"Cannot run {name} on {device}: {', and '.join(causes)}. It installs with {INSTALL[name]}.{cpu}"
-        )
+        cpu = " Install driver 580 or later, or use --device cpu." if device == "cuda" and not gpu_count() else ""
+        install = "" if is_installed(name) else f" It installs with {INSTALL[name]}."
+        raise Unavailable(f"Cannot run {name} on {device}: {', and '.join(causes)}.{install}{cpu}")
     return usable if options.backend == "auto" else usable[:1]
 
 
@@ -87,3 +73,11 @@ def _open(name: str, device: str, model: StoredModel, options: RuntimeOptions, i
             return importlib.import_module(f"{__name__}.with_{name}").load(model, options, device, images)
     except ImportError as error:
         raise Unavailable(f"{name} cannot be loaded: {error}. It installs with {INSTALL[name]}.") from error
+    except Exception as error:
+        is_final = isinstance(error, MafError) and not isinstance(error, Unavailable)
+        if device == "cpu" or is_final:
+            raise
+        if is_out_of_memory(error):
+            raise MafError(f"The GPU has too little free memory for {name}. Lower --batch-size.") from error
+        said = str(error) if isinstance(error, MafError) else f"{name} fails on this GPU: {first_line(error)}."
+        raise Unavailable(f"{said} {likely_cause()}".strip()) from error

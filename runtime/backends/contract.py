@@ -56,10 +56,18 @@ class Backend:
     """Runs batches on `slots`, each of which one thread holds at a time, so that their work overlaps.
 
     A slot takes up to `batch` images, or exactly that many if `fixed`, and returns each of the card's outputs, with
-    at least as many rows.
+    at least as many rows. What would leave much of a batch empty goes to the `smaller` backend, if there is one.
     """
 
-    def __init__(self, info: RuntimeInfo, batch: int, slots: Sequence[Slot], fixed: bool = False) -> None:
+    def __init__(
+        self,
+        info: RuntimeInfo,
+        batch: int,
+        slots: Sequence[Slot],
+        fixed: bool = False,
+        smaller: "Backend | None" = None,
+    ) -> None:
+        self._smaller = smaller
         self.info, self.batch, self.slots, self._fixed = info, batch, len(slots), fixed
         self._has_run = False
         self._free: queue.SimpleQueue[Slot] = queue.SimpleQueue()
@@ -73,6 +81,9 @@ class Backend:
             stop_if_cancelled()
             batch = np.ascontiguousarray(pixels[start : start + self.batch])
             count = len(batch)
+            if self._smaller and count <= self.batch - self._smaller.batch:
+                parts.append(self._smaller.run(batch))
+                continue
             if self._fixed and count < self.batch:
                 batch = np.resize(batch, (self.batch, *batch.shape[1:]))
             parts.append(Outputs(*(each[:count] for each in self._run_batch(batch))))
@@ -98,6 +109,14 @@ class Backend:
             return [each.copy() for each in slot(batch)]  # The slot writes its next answers into the same memory.
         finally:
             self._free.put(slot)
+
+
+def on_gpu(info: RuntimeInfo, batch: int, slots: int, slot_for: Callable[[int], Slot], fixed: bool = False) -> Backend:
+    """A GPU's kernels are chosen and recorded for one batch size, so a quarter and a sixteenth each get a slot too."""
+    smaller = None
+    for size in sorted({batch // 16, batch // 4} - {0}):
+        smaller = Backend(info, size, [slot_for(size)], fixed, smaller)
+    return Backend(info, batch, [slot_for(batch) for _ in range(slots)], fixed, smaller)
 
 
 def cpu_precision(card: Card) -> str:

@@ -4,6 +4,10 @@ import ctypes
 import hashlib
 import platform
 import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +22,9 @@ from ...core.stored import StoredModel
 from .. import engines, probes
 from ..options import RuntimeOptions
 from . import with_onnxruntime
-from .contract import INPUT, Backend, RuntimeInfo, Unavailable, gpu_batch
+from .contract import INPUT, Backend, RuntimeInfo, Unavailable, gpu_batch, on_gpu
 
-_SLOTS = 3  # One computes while one copies in and one is filled.
+_SLOTS = 2  # One computes while the other is filled and copies in.
 
 
 def load(model: StoredModel, options: RuntimeOptions, device: str, images: int | None) -> Backend:
@@ -33,9 +37,9 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
     name = gpu.name.decode().rstrip("\0")
     errors = engines.logger(trt)
     runtime = trt.Runtime(errors)
+    in_cache = _cache_entry(trt, model, f"{name} {gpu.major}.{gpu.minor}")
     if model.kind == "engine":
-        if digest(model.path) != built.get("sha256"):
-            raise MafError(f"{model.path} is cut short, or is not the engine that its card describes. Copy both again.")
+        engines.require_whole(model)
         engine = runtime.deserialize_cuda_engine(model.path.read_bytes())
         if engine is None:
             raise MafError(
@@ -46,16 +50,18 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
         expected = np.array(card.checks.get("probes", ()))
     else:
         batch = gpu_batch(card, options.batch_size)
-        engine = _cached_engine(trt, runtime, model, batch, f"{name} {gpu.major}.{gpu.minor}")
+        engine = _cached_engine(trt, runtime, model, batch, options.gpu, in_cache.with_suffix(f".{batch}.engine"))
         if engine is None:
             raise Unavailable(f"{trt.__name__} cannot load its own engine on {name}: {errors.cause()}")
         on_cpu = with_onnxruntime.session(str(model.path), options.cores, optimise=False)
         expected = on_cpu.run(None, {INPUT: probes.probes(card.inputs)})[0]
 
-    slots = [_Slot(engine, card, batch, options.gpu, errors, runtime) for _ in range(_SLOTS)]
-    backend = Backend(
-        RuntimeInfo(f"{trt.__name__} {trt.__version__}", f"cuda ({name})", card.precision.upper()), batch, slots
-    )
+    info = RuntimeInfo(f"{trt.__name__} {trt.__version__}", f"cuda ({name})", card.precision.upper())
+    with _contexts(trt, engine, in_cache.with_suffix(".kernels")) as (new_context, config):
+        owners = engine, runtime, config
+        backend = on_gpu(
+            info, batch, _SLOTS, lambda size: _Slot(new_context(), card, size, options.gpu, errors, owners)
+        )
     got = backend.run(probes.probes(card.inputs)).probabilities
     apart, allowed = probes.difference(got, expected, card.precision)
     if not apart <= allowed:
@@ -66,26 +72,59 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
     return backend
 
 
-def _cached_engine(trt: Any, runtime: Any, model: StoredModel, batch: int, gpu: str) -> Any:
-    """A cached file is a plan followed by its hash, since TensorRT is not safe to run on a damaged one."""
+def _cache_entry(trt: Any, model: StoredModel, gpu: str) -> Path:
+    """The name, but for its ending, of what is kept for this model on this machine."""
     versions = trt.__name__, trt.__version__, _call(cuda.cudaDriverGetVersion) // 1000, FORMAT
-    key = repr((digest(model.path), gpu, versions, platform.system(), platform.machine(), batch))
-    path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.engine"
+    key = repr((digest(model.path), gpu, versions, platform.system(), platform.machine()))
+    return cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def _read_whole(path: Path) -> bytes | None:
+    """A cached file ends in its hash, since TensorRT is not safe to run on a damaged one."""
+    stored = path.read_bytes() if path.exists() else b""
+    return stored[:-32] if hashlib.sha256(stored[:-32]).digest() == stored[-32:] else None
+
+
+def _keep(path: Path, content: bytes) -> None:
+    write(path, content + hashlib.sha256(content).digest())
+
+
+def _cached_engine(trt: Any, runtime: Any, model: StoredModel, batch: int, gpu: int, path: Path) -> Any:
     with FileLock(path.with_suffix(".lock")):  # A second job waits, and then finds the first one's engine.
-        stored = path.read_bytes() if path.exists() else b""
-        whole = hashlib.sha256(stored[:-32]).digest() == stored[-32:]
-        if whole and (engine := runtime.deserialize_cuda_engine(stored[:-32])) is not None:
+        if (plan := _read_whole(path)) and (engine := runtime.deserialize_cuda_engine(plan)) is not None:
             return engine
-        log.info(f"Building a TensorRT engine for {gpu}. It is kept in {path.parent} for later jobs.")
-        plan = engines.build_engine(trt, model.path, model.card, batch)
-        write(path, plan + hashlib.sha256(plan).digest())
+        log.info(f"Building a TensorRT engine. It is kept in {path.parent} for later jobs.")
+        _keep(path, plan := engines.build_engine(trt, model.path, model.card, batch, gpu))
     return runtime.deserialize_cuda_engine(plan)
+
+
+@contextmanager
+def _contexts(trt: Any, engine: Any, kept: Path) -> Iterator[tuple[Callable[[], Any], object]]:
+    """Yields what makes execution contexts, and what must outlive them.
+
+    TensorRT-RTX compiles its kernels as it runs. By default it uses slow ones meanwhile, which a CUDA graph would keep
+    for good, so it is told to compile at once. What it compiled in the block is `kept` for later jobs.
+    """
+    if trt.__name__ != "tensorrt_rtx":
+        yield engine.create_execution_context, None
+        return
+    config = engine.create_runtime_config()
+    config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+    kernels = config.create_runtime_cache()
+    if (before := _read_whole(kept)) and not kernels.deserialize(before):
+        kernels.reset()
+    config.set_runtime_cache(kernels)
+    yield partial(engine.create_execution_context, config), (config, kernels)
+    if (after := bytes(kernels.serialize())) != before:
+        _keep(kept, after)
 
 
 def _call(function: Any, *arguments: Any) -> Any:
     status, *results = function(*arguments)
+    if status == cuda.cudaError_t.cudaErrorMemoryAllocation:
+        raise MafError("The GPU has too little free memory. Lower --batch-size.")
     if status != cuda.cudaError_t.cudaSuccess:
-        raise MafError(f"CUDA failed in {function.__name__} with {status.name}. If memory ran out, lower --batch-size.")
+        raise Unavailable(f"CUDA failed in {function.__name__} with {status.name}.")
     return results[0] if results else None
 
 
@@ -98,9 +137,8 @@ def _release(gpu: int, held: list[tuple[Any, Any]]) -> None:
 class _Slot:
     """A graph fixes shapes and addresses, so a short batch runs whole, over what the buffer last held."""
 
-    def __init__(self, engine: Any, card: Card, batch: int, gpu: int, errors: Any, runtime: Any) -> None:
-        self._context, self._gpu, self._errors = engine.create_execution_context(), gpu, errors
-        self._owners = engine, runtime
+    def __init__(self, context: Any, card: Card, batch: int, gpu: int, errors: Any, owners: object) -> None:
+        self._context, self._gpu, self._errors, self._owners = context, gpu, errors, owners
         self._require(self._context is not None)
         self._held: list[tuple[Any, Any]] = []
         weakref.finalize(self, _release, gpu, self._held).atexit = False
@@ -135,7 +173,7 @@ class _Slot:
 
     def _require(self, done: bool) -> None:
         if not done:
-            raise MafError(f"TensorRT cannot run the engine: {self._errors.cause()}")
+            raise Unavailable(f"TensorRT cannot run the engine: {self._errors.cause()}")
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         self._pixels[: len(pixels)] = pixels

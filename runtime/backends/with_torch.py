@@ -1,12 +1,13 @@
 """PyTorch, for run folders. On a GPU: FP16, channels-last, folded BatchNorm, fused MAFs and CUDA graphs."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 
+from ...core.card import Inputs
 from ...core.stored import StoredModel
 from ...models import weights
 from ...models.baselines import SparseCoder
@@ -16,12 +17,11 @@ from ...models.network import Network
 from ...models.per_pixel import PixelClassifier
 from ...models.rewrite import fold_batch_norm
 from ..options import RuntimeOptions
-from .contract import Backend, RuntimeInfo, Unavailable, cpu_shape, gpu_batch
+from .contract import Backend, RuntimeInfo, Unavailable, cpu_shape, gpu_batch, on_gpu
 
 _IN_FP32 = (SparseCoder, PixelClassifier)  # A solver and a whitening need their digits.
 _GPU_SLOTS = 3
 _WARM_UP_RUNS = 3
-_SMALL_BATCH_DIVISOR = 16
 
 
 def load(model: StoredModel, options: RuntimeOptions, device: str, images: int | None) -> Backend:
@@ -33,9 +33,8 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
     info = RuntimeInfo(f"torch {torch.__version__}", device, "FP16" if half else "FP32")
     if device == "cuda":
         batch = min(gpu_batch(model.card, options.batch_size), options.batch_size or images or 1 << 30)
-        like = np.zeros((batch, *model.card.inputs.shape), model.card.inputs.dtype)
         with torch.cuda.device(options.gpu), _without_tf32():
-            return Backend(info, batch, [_GpuSlot(network.cuda(), like) for _ in range(_GPU_SLOTS)])
+            return on_gpu(info, batch, _GPU_SLOTS, partial(_GpuSlot, network.cuda(), model.card.inputs))
 
     streams, batch = cpu_shape(options, model.card, images)
 
@@ -67,36 +66,29 @@ def _without_tf32() -> Iterator[None]:
 
 
 class _GpuSlot:
-    """It has its own stream and pinned buffers, so that its copies overlap the others' compute.
-
-    A CUDA graph has one batch size, so a few images get a smaller one than a full batch does.
-    """
+    """It has its own stream and pinned buffers, so that its copies overlap the others' compute."""
 
     @torch.no_grad()
-    def __init__(self, network: Network, like: np.ndarray) -> None:
-        self._network = network  # The graphs hold only the addresses of its weights.
-        self._stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
-        self._host_in = torch.from_numpy(like).pin_memory()
+    def __init__(self, network: Network, inputs: Inputs, batch: int) -> None:
+        self._network = network  # The graph holds only the addresses of its weights.
+        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self._host_in = torch.from_numpy(np.zeros((batch, *inputs.shape), inputs.dtype)).pin_memory()
         self._device_in = self._host_in.cuda()
         torch.cuda.synchronize()
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, tuple[torch.Tensor, ...]]] = {}
-        for size in sorted({len(like), math.ceil(len(like) / _SMALL_BATCH_DIVISOR)}, reverse=True):
-            with torch.cuda.stream(self._stream):
-                for _ in range(_WARM_UP_RUNS):
-                    network(self._device_in[:size])
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool, self._stream):
-                self._graphs[size] = graph, network(self._device_in[:size])
-        self._host_out = [torch.empty(each.shape, pin_memory=True) for each in self._graphs[len(like)][1]]
+        with torch.cuda.stream(self._stream):
+            for _ in range(_WARM_UP_RUNS):
+                network(self._device_in)
+        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._device_out = network(self._device_in)
+        self._host_out = [torch.empty(each.shape, pin_memory=True) for each in self._device_out]
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         count = len(pixels)
-        graph, device_out = self._graphs[min(size for size in self._graphs if size >= count)]
         self._host_in.numpy()[:count] = pixels
         with torch.cuda.stream(self._stream):
             self._device_in[:count].copy_(self._host_in[:count], non_blocking=True)
-            graph.replay()
-            for on_host, on_device in zip(self._host_out, device_out, strict=True):
+            self._graph.replay()
+            for on_host, on_device in zip(self._host_out, self._device_out, strict=True):
                 on_host[:count].copy_(on_device[:count], non_blocking=True)
         self._stream.synchronize()
         return [each.numpy() for each in self._host_out]

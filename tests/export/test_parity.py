@@ -8,7 +8,8 @@ from onnx import numpy_helper
 from support import ROOT, maf
 
 from maf.core.stored import open_model
-from maf.export import lowering, tracing
+from maf.export import tracing
+from maf.runtime import lowering
 
 
 def test_export_is_one_standard_file_with_its_card(model, run):

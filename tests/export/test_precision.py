@@ -12,12 +12,13 @@ from support import cells, maf, process, python, rows, scores, write_tif
 from maf.core.stored import open_model
 from maf.core.tasks import Outputs
 from maf.core.tasks.single_label import SingleLabel
-from maf.export import approximation, gate, lowering, quantising, samples
-from maf.export.graphs import Writer, rebuilt, with_card
+from maf.export import approximation, gate, quantising, samples
 from maf.export.half import to_half
 from maf.export.options import CheckOptions
 from maf.models.branches import BRANCHES
+from maf.runtime import lowering
 from maf.runtime.backends.with_onnxruntime import session
+from maf.runtime.graphs import Writer, rebuilt, with_card
 from maf.workflows.synthetic import draw_scene
 
 BLEND = lowering.Site("s", "x", "y", tuple(BRANCHES), (1.3, 0.1, 0.3, -0.2, -0.2), 0.01)

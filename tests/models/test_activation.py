@@ -8,11 +8,11 @@ import torch
 from onnx import TensorProto, helper
 from support import python
 
-from maf.export.graphs import Writer, rebuilt
-from maf.export.lowering import Site, exact
 from maf.models import MAF
 from maf.models.branches import BRANCHES, LEAKY_SLOPE, plain
 from maf.runtime.backends.with_onnxruntime import session
+from maf.runtime.graphs import Writer, rebuilt
+from maf.runtime.lowering import Site, exact
 
 SUBSETS = [names for size in range(1, 6) for names in itertools.combinations(BRANCHES, size)]
 EXTREMES = [0, 1e-30, 1e-4, 11.1, 17, 88.8, 104, 65504, 1e10, 1e30]

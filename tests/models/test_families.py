@@ -6,12 +6,12 @@ from support import card_of
 
 from maf.core.stored import open_model
 from maf.export import parity
-from maf.export.graphs import with_card
 from maf.export.tracing import by_plain_formula, to_onnx
 from maf.models import backbones, patch
 from maf.models.network import build
 from maf.models.patching import sites
 from maf.runtime import engines
+from maf.runtime.graphs import with_card
 from maf.runtime.probes import probes
 
 COUNTS = {

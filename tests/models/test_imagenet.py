@@ -13,7 +13,7 @@ import torchvision
 from support import card_of, process
 
 from maf.core.errors import MafError
-from maf.models import backbones, weights
+from maf.models import backbones, checkpoints, weights
 from maf.models.network import build
 
 
@@ -67,7 +67,7 @@ def test_weights_are_downloaded_once_and_start_the_run(hub, tiles, tmp_path):
         hub.asked.clear()
         assert trained(name, "--stages", 1).returncode == 0
         assert any("resnet18.tv_in1k" in path for path in hub.asked) == (name == "first")
-        saved = weights.read_tensors(tmp_path / name / "model.safetensors")
+        saved = checkpoints.read_tensors(tmp_path / name / "model.safetensors")
         torch.testing.assert_close(saved["body.layer1.1.conv2.weight"], hub.network.layer1[1].conv2.weight)
     missing = trained("third", "--model", "resnet34")
     assert missing.returncode == 1 and "could not be fetched" in missing.stderr and "--weights none" in missing.stderr
@@ -81,7 +81,7 @@ def test_torchvisions_own_families_come_from_its_cache(tmp_path, monkeypatch):
     source = torchvision.models.googlenet(init_weights=False)
     name = torchvision.models.GoogLeNet_Weights.IMAGENET1K_V1.url.rpartition("/")[2]
     torch.save(source.state_dict(), tmp_path / "hub/checkpoints" / name)
-    network = build(card_of("googlenet"), lambda body: weights.fill(body, weights.imagenet("googlenet", body), "w"))
+    network = build(card_of("googlenet"), lambda body: checkpoints.fill(body, weights.imagenet("googlenet", body), "w"))
     assert torch.equal(network.body.inception5b.branch1.conv.weight, source.inception5b.branch1.conv.weight)
 
 

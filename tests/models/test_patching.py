@@ -10,7 +10,7 @@ from support import TINY_FLAGS, card_of, maf, python
 from torch import nn
 
 from maf.core.errors import MafError
-from maf.models import backbones, patch, weights
+from maf.models import backbones, checkpoints, patch
 from maf.models.network import build, count_macs
 from maf.models.patching import sites
 
@@ -85,11 +85,11 @@ def test_pickled_object_is_refused_and_never_run(tiles, tmp_path):
 def test_local_weights_load_and_those_of_another_network_are_refused(tmp_path):
     source = torchvision.models.resnet18(num_classes=7)
     save_file(source.state_dict(), tmp_path / "w.safetensors")
-    tensors = weights.read_tensors(tmp_path / "w.safetensors")
-    network = build(card_of(), lambda backbone: weights.fill(backbone, tensors, "w"))
+    tensors = checkpoints.read_tensors(tmp_path / "w.safetensors")
+    network = build(card_of(), lambda backbone: checkpoints.fill(backbone, tensors, "w"))
     assert torch.equal(network.body.layer4[1].conv2.weight, source.layer4[1].conv2.weight)
     with pytest.raises(MafError, match="does not fit"):
-        build(card_of("resnet34"), lambda backbone: weights.fill(backbone, tensors, "w"))
+        build(card_of("resnet34"), lambda backbone: checkpoints.fill(backbone, tensors, "w"))
 
 
 def test_local_weights_for_the_datas_own_bands_keep_their_first_layer(spectral_tiles, tmp_path):
@@ -110,7 +110,7 @@ def test_local_weights_for_the_datas_own_bands_keep_their_first_layer(spectral_t
         16,
     )
     torch.testing.assert_close(
-        weights.read_tensors(tmp_path / "run/model.safetensors")["body.conv1.weight"], source.conv1.weight
+        checkpoints.read_tensors(tmp_path / "run/model.safetensors")["body.conv1.weight"], source.conv1.weight
     )
 
 

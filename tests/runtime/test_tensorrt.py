@@ -3,18 +3,20 @@
 import gc
 import json
 import os
+import re
 import shutil
 
 import numpy as np
 import onnx
 import pytest
-from support import cells, maf, scores
+from support import cells, maf, rows, scores
 
 from maf.core.errors import MafError
 from maf.core.stored import open_model
 from maf.export import exporting
-from maf.runtime import engines
+from maf.runtime import engines, graphs, lowering, probes
 from maf.runtime.backends import gpu_count
+from maf.runtime.backends.with_onnxruntime import session
 from maf.serve import Classifier
 
 trt = pytest.importorskip("tensorrt_rtx")
@@ -84,6 +86,79 @@ def test_short_last_batch_keeps_every_row_and_buffers_are_freed(can_capture, mod
     assert not stand_in.memory
 
 
+def test_few_images_do_not_pay_for_a_whole_batch_and_compiled_kernels_are_kept(model, stand_in):
+    backend = Classifier(model, backend="tensorrt", batch_size=64).backend()
+    for count, batches in ((1, [4]), (20, [16, 4]), (60, [64]), (70, [64, 4, 4])):
+        stand_in.batches.clear()
+        assert len(backend.run(np.zeros((count, 32, 32, 3), np.uint8)).probabilities) == count
+        assert stand_in.batches == batches
+    assert not stand_in.kernels_read
+    Classifier(model, backend="tensorrt", batch_size=64).backend()
+    assert stand_in.kernels_read == [b"kernels"]
+
+
+@pytest.mark.parametrize(("precision", "reads"), [("fp32", "Float"), ("fp16", "Half"), ("int8", "Int8")])
+def test_build_log_shows_each_layers_precision_and_maf_in_one_kernel(
+    precision, reads, model, tiles, monkeypatch, tmp_path
+):
+    lines = []
+
+    class Verbose(trt.ILogger):
+        def log(self, severity, message):
+            lines.extend(message.splitlines())
+
+    monkeypatch.setattr(engines, "logger", lambda _: Verbose())
+    maf("export", model, "--out", tmp_path / "m.engine", "--precision", precision, "--data", tiles, "--max-batch", 8)
+    kernels = [line for line in lines if line.startswith("Name: ") and "Datatype" in line]
+    graph = onnx.load(model)
+    for layer in graphs.learnt_layers(graph, ["Conv"]):
+        (kernel,) = (
+            line for line in kernels if f"[ONNX Layer: {layer.name}]" in line and re.search("correl|Corr", line)
+        )
+        assert re.search(r"Datatype: (\w+)", kernel)[1] == reads
+    for site in lowering.sites_of(graph):
+        assert sum(f"[ONNX Layer: maf/{site.name}/" in line for line in kernels) == 1
+
+
+def test_engine_for_a_turing_gpu_builds_from_an_equal_graph(model, monkeypatch, tmp_path):
+    from stand_in import Driver
+
+    Driver(monkeypatch, capability=(7, 5))
+    card = open_model(model).card
+    assert engines.build_engine(trt, model, card, 2)
+    changed = graphs.products_as_convolutions(onnx.load(model))
+    assert not {"Gemm", "MatMul"} & {node.op_type for node in changed.graph.node}
+    fed = {"pixels": probes.probes(card.inputs)}
+    for got, expected in zip(
+        *(session(each, 1).run(None, fed) for each in (changed.SerializeToString(), str(model))), strict=True
+    ):
+        np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("mock", "cause"), [({"cuda": 12040}, "install driver 580"), ({"capability": (6, 1)}, "older than Turing")]
+)
+def test_auto_says_why_a_gpu_is_passed_over_and_goes_on(mock, cause, model, tiles, monkeypatch, capfd):
+    from stand_in import Driver
+
+    Driver(monkeypatch, **mock)
+    done = maf("infer", model, tiles / "val")
+    assert done.stdout.startswith("path,label") and len(rows(done)) == 40 and not capfd.readouterr().out
+    assert done.stderr.count(cause) == 2 and "Running openvino" in done.stderr and "batch-size" not in done.stderr
+    report = maf("infer", "--doctor").stdout
+    assert "mock GPU" in report and cause in report and "openvino on cpu: works" in report
+
+
+def test_gpu_form_for_onnx_runtime_has_half_the_nodes_and_the_same_answers(model, tiles, tmp_path):
+    maf("export", model, "--out", tmp_path / "half.onnx", "--precision", "fp16", "--data", tiles)
+    for stored in map(open_model, (model, tmp_path / "half.onnx")):
+        graph, fed = lowering.with_fewest_nodes(stored), {"pixels": probes.probes(stored.card.inputs)}
+        fewest = onnx.load_from_string(graph)
+        assert sum(map(lowering.in_site, fewest.graph.node)) == 7 * len(lowering.sites_of(fewest))
+        got, expected = (session(each, 1).run(None, fed)[0] for each in (graph, str(stored.path)))
+        np.testing.assert_allclose(got, expected, atol=1e-3 if stored.card.precision == "fp16" else 1e-5)
+
+
 def test_cache_is_keyed_by_content_and_a_bad_entry_is_rebuilt(
     model, spectral_model, tiles, spectral_tiles, stand_in, tmp_path
 ):
@@ -135,7 +210,7 @@ def test_parser_error_is_the_first_real_cause(model, tmp_path):
 )
 def test_gpu_that_is_asked_for_and_missing_is_an_error(flags, model, tiles):
     result = maf("infer", model, tiles, *flags, status=1)
-    assert "no NVIDIA GPU" in result.stderr and "pip install" in result.stderr and not result.stdout
+    assert "no NVIDIA GPU" in result.stderr and "driver 580" in result.stderr and not result.stdout
 
 
 def test_onnx_runtime_never_falls_back_to_the_cpu_silently(model, tiles, stand_in):

@@ -12,8 +12,8 @@ from rasterio.warp import transform, transform_geom
 from support import SENTINEL, cells, maf, rows, spectral_tile, write_tif
 
 from maf.core.stored import open_model
-from maf.export.graphs import with_card
 from maf.runtime.backends.contract import Backend
+from maf.runtime.graphs import with_card
 from maf.serve import Classifier, map_scenes
 from maf.workflows.synthetic import CLASSES, draw_tile
 

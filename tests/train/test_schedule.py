@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import maf
 
-from maf.models import weights
+from maf.models import checkpoints, weights
 from maf.train import schedule, train
 from maf.train.folder import RunFolder
 from maf.workflows import study, timing
@@ -26,7 +26,7 @@ def stand_in_for_imagenet(monkeypatch):
 
 
 def saved(run):
-    return weights.read_tensors(run / "model.safetensors")
+    return checkpoints.read_tensors(run / "model.safetensors")
 
 
 def kept_its_statistics(run):

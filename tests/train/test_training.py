@@ -11,7 +11,7 @@ from PIL import Image
 from support import TINY, TINY_FLAGS, inputs_of, maf, model_inputs, rows, write_tif
 
 from maf.core.stored import open_model
-from maf.models import weights
+from maf.models import checkpoints, weights
 from maf.models.patching import sites
 from maf.serve import Classifier, evaluate
 from maf.train import augment, epochs, loop, store, train, views
@@ -23,7 +23,7 @@ QUICK = TINY | {"image_size": 16, "report": False}
 
 
 def same_weights(one, other):
-    first, second = (weights.read_tensors(run / "model.safetensors") for run in (one, other))
+    first, second = (checkpoints.read_tensors(run / "model.safetensors") for run in (one, other))
     return all(torch.equal(first[name], second[name]) for name in first)
 
 

@@ -1,6 +1,6 @@
 """Small tools for editing ONNX graphs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,14 +57,44 @@ def rebuilt(
     model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], constants: Iterable[onnx.TensorProto] = ()
 ) -> onnx.ModelProto:
     """A copy of `model` with these nodes. `constants` join or replace its own, and unused ones go."""
-    used = {name for node in nodes for name in node.input}
+    used = set(_read_by(nodes))
     known = {tensor.name: tensor for tensor in (*model.graph.initializer, *constants)}
     kept = [tensor for name, tensor in known.items() if name in used]
     graph = helper.make_graph(nodes, "maf-tiles", model.graph.input, model.graph.output, kept)
-    opsets = [helper.make_opsetid("", OPSET)]
+    opsets = [helper.make_opsetid("", max(each.version for each in model.opset_import if not each.domain))]
+    domains = {node.domain for node in nodes}
+    opsets += [each for each in model.opset_import if each.domain and each.domain in domains]
     result = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="maf-tiles")
     result.metadata_props.extend(model.metadata_props)
     return result
+
+
+def _read_by(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    """Also by the branches of an If, and the body of a Loop."""
+    for node in nodes:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _read_by(attribute.g.node)
+
+
+def products_as_convolutions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Each product with a matrix of weights, as a 1 × 1 convolution over the last axis."""
+    weights, op = {tensor.name: tensor for tensor in model.graph.initializer}, Writer("product")
+    for node in model.graph.node:
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        is_plain = not attributes.get("transA") and attributes.get("alpha", 1) == attributes.get("beta", 1) == 1
+        matrix = weights.get(node.input[1]) if node.op_type in ("Gemm", "MatMul") and is_plain else None
+        if matrix is None or len(matrix.dims) != 2:
+            op.nodes.append(node)
+            continue
+        filters = numpy_helper.to_array(matrix) if attributes.get("transB") else numpy_helper.to_array(matrix).T
+        gives, takes = filters.shape
+        product = op("Conv", op("Reshape", node.input[0], np.array([-1, takes, 1, 1])), filters[..., None, None])
+        product = op("Reshape", product, op("Concat", op("Shape", node.input[0], end=-1), np.array([gives]), axis=0))
+        if any(node.input[2:]):
+            op("Add", product, node.input[2])
+        op.name_last(node.output[0])
+    return rebuilt(model, op.nodes, op.constants)
 
 
 def metadata(model: onnx.ModelProto) -> dict[str, str]:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import msgspec
 import onnx
 from onnx import helper
 
+from ..core.stored import StoredModel
 from .graphs import Writer, metadata, rebuilt
 
 SITES_KEY = "maf.sites"
@@ -26,6 +27,11 @@ class Site:
     weights: tuple[float, ...]
     slope: float
 
+    @property
+    def blend(self) -> dict[str, float]:
+        """The weight of each branch that has one."""
+        return {name: weight for name, weight in zip(self.activations, self.weights, strict=True) if weight}
+
 
 Form = Callable[[Writer, Site], str]
 
@@ -35,14 +41,7 @@ def exact(op: Writer, site: Site) -> str:
 
     With a = 1 + eˣ, mish(x) = x·(1 − 2/(a² + 1)) and sigmoid(x) = eˣ/a: one exponential serves both.
     """
-    x, w = site.input, {name: weight for name, weight in zip(site.activations, site.weights, strict=True) if weight}
-    terms = []
-    straight = w.get("relu", 0) + w.get("leaky_relu", 0)
-    if "leaky_relu" in w and abs(straight) > 1e-3:
-        terms.append((op("LeakyRelu", x, alpha=site.slope * w["leaky_relu"] / straight), straight))
-    else:
-        terms += [(op("Relu", x), w["relu"])] if "relu" in w else []
-        terms += [(op("LeakyRelu", x, alpha=site.slope), w["leaky_relu"])] if "leaky_relu" in w else []
+    x, w, terms = site.input, site.blend, _straight_terms(op, site)
     if "tanh" in w:
         terms.append((op("Tanh", x), w["tanh"]))
     if "mish" in w:
@@ -58,6 +57,31 @@ def exact(op: Writer, site: Site) -> str:
         total = term if total is None else op("Add", total, term)
     assert total
     return total
+
+
+def fewest_nodes(op: Writer, site: Site) -> str:
+    """The exact form for a runtime that fuses nothing, where each node is one more pass over memory."""
+    curved = [(op(name.title(), site.input), weight) for name, weight in site.blend.items() if "relu" not in name]
+    terms = _straight_terms(op, site) + curved or [(site.input, 0)]
+    scaled = [term if weight == 1 else op("Mul", term, weight) for term, weight in terms]
+    return op("Sum", *scaled) if len(scaled) > 1 else scaled[0]
+
+
+def _straight_terms(op: Writer, site: Site) -> list[tuple[str, float]]:
+    """The two kinds of ReLU, each with its weight: as one, unless their weights cancel."""
+    x, w = site.input, site.blend
+    straight = w.get("relu", 0) + w.get("leaky_relu", 0)
+    if "leaky_relu" in w and abs(straight) > 1e-3:
+        return [(op("LeakyRelu", x, alpha=site.slope * w["leaky_relu"] / straight), straight)]
+    terms = [(op("Relu", x), w["relu"])] if "relu" in w else []
+    return terms + ([(op("LeakyRelu", x, alpha=site.slope), w["leaky_relu"])] if "leaky_relu" in w else [])
+
+
+def with_fewest_nodes(stored: StoredModel) -> bytes:
+    """An ONNX file's graph, for such a runtime. The sites of an INT8 graph for CPUs are approximate, and stay."""
+    model = onnx.load(stored.path, load_external_data=False)
+    sites = [] if stored.card.target == "cpu" else sites_of(model)
+    return lower(model, {site.name: fewest_nodes for site in sites}).SerializeToString()
 
 
 def sites_of(model: onnx.ModelProto) -> list[Site]:
@@ -80,7 +104,9 @@ def lower(model: onnx.ModelProto, forms: Mapping[str, Form]) -> onnx.ModelProto:
     for node in model.graph.node:
         if site := sites.get(node.output[0]):
             op = Writer(PREFIX + site.name)
-            forms[site.name](op, site)
+            # In FP16 and INT8, a cast or a rounding stands between the site and the input that it has on record.
+            first = next((each for each in model.graph.node if each.name.startswith(f"{op.prefix}/")), node)
+            forms[site.name](op, replace(site, input=first.input[0]))
             op.name_last(site.output)
             nodes += op.nodes
             constants += op.constants
