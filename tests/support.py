@@ -17,6 +17,7 @@ from maf.imagery.options import ImageryOptions
 from maf.imagery.preprocessing import Preprocessor
 from maf.imagery.sources import FileSource
 from maf.serve.cli import infer_command
+from maf.serve.http.cli import serve_command
 from maf.train.cli import train_command
 from maf.workflows.cli import demo_command, study_command
 from maf.workflows.synthetic import draw_tile
@@ -26,6 +27,7 @@ COMMANDS = {
     "train": train_command,
     "export": export_command,
     "infer": infer_command,
+    "serve": serve_command,
     "eval": eval_command,
     "demo": demo_command,
     "study": study_command,
