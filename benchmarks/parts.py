@@ -24,7 +24,7 @@ def best_rate(count: int, work: Callable[[], Any], repeats: int = 3) -> float:
     return count / min(seconds)
 
 
-def _arrays(classifier: Classifier, count: int) -> np.ndarray:
+def arrays_for(classifier: Classifier, count: int) -> np.ndarray:
     return np.resize(probes.probes(classifier.card.inputs), (count, *classifier.card.inputs.shape))
 
 
@@ -33,13 +33,13 @@ def backend(model: str, count: str, device: str = "cpu", name: str = "auto") -> 
     from maf.export import gate
 
     classifier = Classifier(model, device=device, backend=name)
-    running, pixels = classifier.backend(), _arrays(classifier, int(count))
+    running, pixels = classifier.backend(), arrays_for(classifier, int(count))
     return max(gate.run(running, pixels).images_a_second for _ in range(3))
 
 
 def arrays(model: str, count: str) -> float:
     classifier = Classifier(model, device="cpu")
-    pixels = _arrays(classifier, int(count))
+    pixels = arrays_for(classifier, int(count))
     return best_rate(len(pixels), lambda: classifier.predict(pixels), 3 if len(pixels) > 1 else 100)
 
 

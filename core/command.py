@@ -92,7 +92,7 @@ def _errors_as_messages(ctx: click.Context) -> Iterator[None]:
         raise click.ClickException(str(error)) from error
     except ModuleNotFoundError as error:
         raise click.ClickException(
-            f"This needs {error.name}, which is not installed. Install maf-tiles with its dependencies."
+            f"This needs {error.name}, which is not installed. The whole of maf-tiles has it: pip install ."
         ) from error
     except BrokenPipeError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again at exit.

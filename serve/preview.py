@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin, features
 
@@ -46,8 +46,10 @@ def area_table(areas: dict[str, float], unit: str) -> str:
 
 @cache
 def _font() -> ImageFont.FreeTypeFont:
-    fonts = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf"  # type: ignore[union-attr, arg-type]
-    return ImageFont.truetype(fonts / "DejaVuSans.ttf", 15)
+    """Matplotlib's has more letters than Pillow's own, which is all that a server install has."""
+    if (found := importlib.util.find_spec("matplotlib")) and found.origin:
+        return ImageFont.truetype(Path(found.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", 15)
+    return cast(ImageFont.FreeTypeFont, ImageFont.load_default(15))
 
 
 def can_draw(text: str) -> bool:

@@ -32,6 +32,7 @@ def truth(spectral_tiles, tmp_path, monkeypatch):
     for path in sorted(spectral_tiles.glob("*/?.tif")):
         Path("eurosat-ms", path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, Path("eurosat-ms", path.parent.name))
+    shutil.copy(next(Path("tiles").rglob("*.png")), "tile.png")
     classes = draw_scene(Path("scene.tif"), 0, 6, 10)
     corners = [(CLASSES[classes[y, x]], 500_000 + 320 * x, 20_000 - 320 * y) for y, x in np.ndindex(5, 10)]
     write_shapes(Path("areas.geojson"), [(label, shapely.box(x, y - 320, x + 320, y)) for label, x, y in corners])
@@ -94,7 +95,7 @@ def test_examples_run(page, run, model, truth, request):
             outputs = [Path(value) for flag, value in itertools.pairwise(arguments) if flag in ("--out", "--map")]
             assert not any(path.exists() for path in outputs)
             printed = maf(command, *arguments).stdout
-            assert outputs or "Parity passed" in printed or printed.startswith("path,label")
+            assert outputs or re.search("Parity passed|cpu: works", printed) or printed.startswith("path,label")
             for path in outputs:
                 check_output(command, path, arguments, truth)
 

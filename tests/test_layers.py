@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 
 import pytest
 from support import ROOT
@@ -31,3 +32,10 @@ def test_folder_imports_only_from_those_above_it(layer):
 def test_only_a_task_turns_probabilities_into_a_class():
     sources = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
     assert {path.parent.name for path in sources if "argmax" in path.read_text()} == {"tasks"}
+
+
+def test_server_install_is_this_release_with_fewer_of_its_dependencies():
+    whole, server = (tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in (".", "server"))
+    needed = {each for group in (server["dependencies"], *server["optional-dependencies"].values()) for each in group}
+    assert server["version"] == f"{whole['version']}+server" and server["scripts"].items() < whole["scripts"].items()
+    assert needed - set(whole["dependencies"]) == {"onnxruntime>=1.24"}

@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -35,7 +36,10 @@ class Batcher:
 
     def __init__(self, predictor: Predictor, limits: Limits, metrics: Metrics) -> None:
         self._limits, self._metrics = limits, metrics
-        self._for_rate, self._for_latency = predictor.backend(), predictor.backend(images=1)
+        self._for_rate = self._for_latency = predictor.backend()
+        if self._for_rate.info.device == "cpu":  # A GPU's backend has smaller batches of its own.
+            one_at_a_time = predictor.with_options(replace(predictor.runtime, batch_size=None), predictor.imagery)
+            self._for_latency = one_at_a_time.backend(images=1)
         for backend in (self._for_rate, self._for_latency):  # A first run is slow, and no caller should wait for it.
             backend.run(probes.probes(predictor.card.inputs)[:1])
         self._waiting: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
