@@ -92,7 +92,7 @@ class Material:
                 tensors = quantising.tensors_of(graph, layers, profile).values()
                 seen = quantising.observe(graph, tensors, pixels, usable_cores())
                 grids = {tensor: quantising.grid_for(values, profile) for tensor, values in seen.items()}
-                graph, card = quantising.quantise(graph, layers, grids, profile), replace(card, precision="int8")
+                graph, card = quantising.quantise(graph, layers, grids, profile, {}), replace(card, precision="int8")
             out.write_bytes(with_card(graph, card))
 
         return self._once(f"{name}-relu-{precision}.onnx", make)

@@ -12,7 +12,7 @@ from ..core.console import first_few, log, progress
 from ..core.errors import MafError
 from ..core.tasks import task_of
 from ..runtime.lowering import lower, sites_of
-from . import approximation, gate, quantising
+from . import approximation, gate, quantising, rounding
 from .half import to_half
 from .samples import Sample
 
@@ -52,6 +52,9 @@ def as_int8(
     site_ends = [name for site in sites for name in (site.input, site.output)]
     seen = quantising.observe(model, tensors + site_ends, calibration.pixels, threads)
     grids = {name: quantising.grid_for(seen[name], profile) for name in tensors}
+    chosen = rounding.round_layers(
+        model, quantising.layers_of(model), calibration.pixels, profile.largest_weight, threads
+    )
     forms = {
         site.output: (site, form)
         for site in sites
@@ -61,7 +64,7 @@ def as_int8(
     def graph(parts: Collection[str]) -> onnx.ModelProto:
         """With these layers quantised and these sites in their cheaper forms. Both go by their outputs."""
         lowered = lower(model, {site.name: cheap.form for name, (site, cheap) in forms.items() if name in parts})
-        return quantising.quantise(lowered, {name for name in layers if name in parts}, grids, profile)
+        return quantising.quantise(lowered, {name for name in layers if name in parts}, grids, profile, chosen)
 
     # A TensorRT graph has 8-bit weights, which a CPU's integer kernels may saturate on: it is run in float.
     def backend(parts: Collection[str]) -> gate.Backend:

@@ -1,6 +1,6 @@
 """The one quantiser: calibration, and Q/DQ around the convolutions, by the profile of a target."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..runtime.backends.contract import INPUT
 from ..runtime.backends.with_onnxruntime import session
 from ..runtime.graphs import Writer, exposing, learnt_layers, rebuilt
 from ..runtime.lowering import in_site
+from .rounding import Rounded, to_nearest
 
 _VALUES_A_TENSOR = 1 << 16
 
@@ -88,9 +89,16 @@ def grid_for(values: np.ndarray, profile: Profile) -> tuple[np.float32, np.integ
 
 
 def quantise(
-    model: onnx.ModelProto, layers: Collection[str], grids: dict[str, tuple[np.float32, np.integer]], profile: Profile
+    model: onnx.ModelProto,
+    layers: Collection[str],
+    grids: dict[str, tuple[np.float32, np.integer]],
+    profile: Profile,
+    chosen: Mapping[str, Rounded],
 ) -> onnx.ModelProto:
-    """Every reader of a quantised tensor gets its one rounded copy. None of them lies inside a MAF."""
+    """Every reader of a quantised tensor gets its one rounded copy. None of them lies inside a MAF.
+
+    A layer's weights are those `chosen` for its output, or else the nearest.
+    """
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     tensors, op, rounded = tensors_of(model, layers, profile), Writer("int8"), {}
     for original in model.graph.node:
@@ -99,10 +107,11 @@ def quantise(
         node.input[:] = [rounded.get(name, name) for name in original.input]
         if node.output[0] in layers:
             values = numpy_helper.to_array(weights[node.input[1]])
-            largest = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
-            scales = np.maximum(largest, largest.max() * 1e-4 + 1e-12) / np.float32(profile.largest_weight)
-            integers = np.rint(values / scales).astype(np.int8)
-            node.input[1] = op("DequantizeLinear", integers, scales.ravel(), np.zeros(len(values), np.int8), axis=0)
+            integers, scales, shift = chosen.get(node.output[0]) or to_nearest(values, profile.largest_weight)
+            node.input[1] = op("DequantizeLinear", integers, scales, np.zeros(len(values), np.int8), axis=0)
+            bias = next((numpy_helper.to_array(weights[name]) for name in node.input[2:] if name in weights), None)
+            if bias is not None or not any(node.input[2:]):
+                node.input[2:] = [op.constant(shift if bias is None else bias + shift)]
         op.nodes.append(node)
         for name in filter(tensors.__contains__, node.output):
             grid = [op.constant(value) for value in grids[tensors[name]]]

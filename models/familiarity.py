@@ -3,12 +3,15 @@
 These modules only compute it. `train/familiarity.py` sets their values once the network is trained.
 """
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-BLOCK = 4  # Colours are averaged over so many pixels a side, since finer detail depends on how a file was compressed.
+BLOCK = 4  # Colours are averaged over so many pixels a side, since their finer detail depends on a file's compression.
 MOST_COLOURS, MOST_DIRECTIONS, _HIDDEN = 16, 128, 32
+_LOG_ODDS_A_UNIT, _NEVER = 10, 1e30
 _EVEN = 1e-4  # The variance below which an image is simply even.
 
 
@@ -29,31 +32,56 @@ class Distance(nn.Module):
 
 
 class TileUnfamiliarity(nn.Module):
-    """The largest of three measures, since each misses what another sees.
+    """The largest of four measures, since each misses what another sees.
 
-    They are the distance of the network's features from those of the classes that it gives, the distance of the
-    image's colours, and a small `detector` that has learnt to tell both from those of made-up outliers.
+    Two are distances: of the network's features from those of the classes that it gives, and of the image's colours.
+    Two are small detectors that have learnt to tell the data from made-up outliers: by colours, and by features too.
     """
 
     class_means: Tensor
+    limits: Tensor
 
     def __init__(self, bands: int, features: int, classes: int) -> None:
         super().__init__()
-        colours = min(bands, MOST_COLOURS)
-        self.blocks = nn.Conv2d(bands, colours, BLOCK, BLOCK)
+        components = min(bands, MOST_COLOURS)
+        colours, self._steady = 4 * components + 1, 2 * components + 1
+        self.blocks = nn.Conv2d(bands, components + 1, BLOCK, BLOCK)
         self.register_buffer("class_means", torch.zeros(classes, features))
-        self.of_features, self.of_colours = Distance(features), Distance(2 * colours)
-        self.detector = nn.Sequential(nn.Linear(features + 2 * colours, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
+        self.register_buffer("limits", torch.full((2,), _NEVER))
+        self.of_features, self.of_colours = Distance(features), Distance(self._steady)
+        self.by_colours, self.by_features = (
+            _detector(colours, 2 * _HIDDEN, _HIDDEN),
+            _detector(features + colours, _HIDDEN),
+        )
 
     def colours(self, pixels: Tensor) -> Tensor:
-        """From float (batch, rows, columns, bands), the mean and the spread of the bands' principal components."""
+        """From float (batch, rows, columns, bands): the mean, the spread and the ends of each principal component.
+
+        The last filter is a chequerboard, whose spread is the grain: optics leave little of it, and noise has much.
+        """
         blocks = self.blocks(pixels.permute(0, 3, 1, 2)).flatten(2)
         apart = blocks - (mean := blocks.mean(2, keepdim=True))
-        return torch.cat([mean[..., 0], ((apart * apart).mean(2) + _EVEN).log()], 1)
+        spread = ((apart * apart).mean(2) + _EVEN).log()
+        return torch.cat([mean[:, :-1, 0], spread, blocks.amin(2)[:, :-1], blocks.amax(2)[:, :-1]], 1)
+
+    def steady(self, colours: Tensor) -> Tensor:
+        """Without the ends, which one bright roof moves too far for a distance."""
+        return colours[:, : self._steady]
+
+    def log_odds(self, colours: Tensor, features: Tensor) -> Tensor:
+        """(batch, 2): by the colours, and by both detectors together."""
+        by_colours = self.by_colours(colours)
+        return torch.cat([by_colours, by_colours + self.by_features(torch.cat([features, colours], 1))], 1)
 
     def forward(self, colours: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
-        distance = self.of_features(features - probabilities @ self.class_means).maximum(self.of_colours(colours))
-        return distance.maximum(self.detector(torch.cat([features, colours], 1))[:, 0])
+        residuals = features - probabilities @ self.class_means
+        distance = self.of_features(residuals).maximum(self.of_colours(self.steady(colours)))
+        return distance.maximum(1 + (self.log_odds(colours, features) - self.limits).amax(1) / _LOG_ODDS_A_UNIT)
+
+
+def _detector(*widths: int) -> nn.Sequential:
+    hidden = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*hidden, nn.Linear(widths[-1], 1))
 
 
 class PixelUnfamiliarity(nn.Module):

@@ -123,6 +123,12 @@ def card_of(model="resnet18", activations=("sigmoid", "relu", "mish"), bands=3, 
     return Card(("a", "b", "c"), inputs, Architecture(model, activations, **plan))
 
 
+def empty_graph(inputs, outputs):
+    from onnx import helper
+
+    return helper.make_model(helper.make_graph([], "", inputs, outputs), opset_imports=[helper.make_opsetid("", 20)])
+
+
 def write_shapes(path, shapes, crs="EPSG:32631"):
     """GeoJSON in longitude and latitude, from (label, shapely geometry) pairs in `crs`."""
     from rasterio.warp import transform_geom

@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter
 from support import cells
 
 from maf.export import check
+from maf.runtime.probes import probes
 from maf.runtime.shipped import SHIPPED, find_model
 from maf.serve import Classifier, evaluate, map_scenes
 from maf.train import train
@@ -20,17 +21,38 @@ def test_is_small_and_gives_its_stored_answers(name):
     assert max(check(name).values()) < 1e-4
 
 
-def test_near_infrared_model_is_the_export_of_the_weights_beside_it():
-    pixels = np.random.default_rng(0).uniform(0, 0.3, (2, 64, 64, 4)).astype(np.float32)
-    forms = (find_model("sentinel-2", form).path for form in (".onnx", ".safetensors"))
+@pytest.mark.parametrize("name", SHIPPED)
+def test_is_the_export_of_the_weights_beside_it(name):
+    pixels = probes(find_model(name).card.inputs)
+    forms = (find_model(name, form).path for form in (".onnx", ".safetensors"))
     for exported, original in zip(*(Classifier(path).backend().run(pixels) for path in forms), strict=True):
         np.testing.assert_allclose(exported, original, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_black_and_noise_are_unfamiliar(name):
+    inputs = find_model(name).card.inputs
+    values = np.random.default_rng(0).uniform(0, 0.275, (20, *inputs.shape)) / inputs.unit_scale
+    values[0] = 0
+    assert Classifier(name).backend().run(values.astype(inputs.dtype)).is_unfamiliar.all()
+
+
+def test_photos_of_leaves_are_unfamiliar(real_data):
+    photos = sorted(path for path in real_data("maize").rglob("*") if path.suffix.lower() == ".jpg")[::4]
+    assert np.mean([each.label == "unfamiliar" for each in Classifier("eurosat-rgb").predict(photos)]) >= 0.95
+
+
+def test_near_infrared_model_is_right_on_real_tiles_that_it_has_not_seen(real_data):
+    trained_on = {path.stem for path in real_data("eurosat-rgb").glob("train/*/*")}
+    unseen = [path for path in real_data("eurosat-ms").glob("*/*.tif") if path.stem not in trained_on]
+    assert np.mean([each.label in each.path for each in Classifier("sentinel-2").predict(unseen)]) >= 0.97
 
 
 def test_is_accurate_and_calibrated(real_data):
     """On the standard validation split; or on all of EuroSAT, in the class folders that the walk-through downloads."""
     scores = evaluate("eurosat-rgb", real_data("eurosat-rgb"))
     assert scores.images in (5400, 27_000) and scores.accuracy >= 0.986 and scores.expected_calibration_error < 0.02
+    assert scores.unfamiliar <= 0.003 * scores.images
 
 
 def test_knows_drawn_sea_and_forest():
@@ -40,10 +62,11 @@ def test_knows_drawn_sea_and_forest():
     assert [each.label for each in Classifier("eurosat-rgb").predict(np.uint8([sea, forest]))] == ["SeaLake", "Forest"]
 
 
-def test_real_scenes_are_mapped_alike_at_both_levels_and_snow_is_not(real_data, tmp_path):
+def test_real_scenes_are_mapped_alike_at_both_levels_and_cloud_and_snow_are_not(real_data, tmp_path):
     done = map_scenes("sentinel-2", real_data("sentinel-2"), tmp_path, stride=32)
-    maps = {each.path.stem: cells(each.path) for each in done if each.path.stem != "cloud-l2a"}
-    assert np.mean(maps.pop("europe-6-l2a") == UNFAMILIAR) >= 0.95
+    maps = {each.path.stem: cells(each.path) for each in done}
+    assert all(np.mean(maps.pop(name) == UNFAMILIAR) >= 0.95 for name in ("cloud-l2a", "europe-6-l2a"))
+    assert not any((maps[f"denmark-{level}"] == SEA).any() for level in ("l1c", "l2a"))
     pairs = [(maps[f"{place}-l1c"], maps[f"{place}-l2a"]) for place in ("brazil", "chile", "denmark")]
     assert np.mean([np.equal(*pair) for pair in pairs]) >= 0.9
     assert np.mean(np.concatenate([each.ravel() for each in maps.values()]) != UNFAMILIAR) >= 0.85

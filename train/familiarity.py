@@ -19,11 +19,11 @@ from .store import Store
 from .views import Augmenter
 
 # The share of honest images that each measure may flag: as they are, and as augmentation changes them.
-_FLAGGED_BY_A_DISTANCE, _FLAGGED_BY_THE_DETECTOR = (2e-4, 0.002), (1e-3, 0.01)
-_MACS, _IMAGES = 2 * 10**12, (512, 6000)
+_FLAGGED_BY_A_DISTANCE, _FLAGGED_BY_A_DETECTOR = (2e-4, 0.002), (1e-3, 0.01)
+_MACS, _IMAGES = 10**12, (512, 16_000)
 _SHARE_MIXED = 0.3  # Real windows mix covers, where labelled tiles are chosen to be pure.
 _LEAST_LIMIT = 4  # As a multiple of the usual squared distance.
-_FEWEST_FOR_A_DETECTOR, _DETECTOR_STEPS, _HONEST_TO_ONE_OUTLIER = 500, 600, 9
+_FEWEST_FOR_DETECTORS, _DETECTOR_STEPS, _HONEST_TO_ONE_OUTLIER, _LEAST_LOG_ODDS = 500, 1200, 9, -1
 
 
 class _Seen(NamedTuple):
@@ -67,11 +67,8 @@ def fit_for_tiles(
     known = seen(map(changed, batches(training)))
     unseen = seen(batches(validation)), seen(map(changed, batches(validation[: 1 + most // 3])))
     _fit_distances(measure, known, *unseen)
-    if len(training) >= _FEWEST_FOR_A_DETECTOR:
-        _fit_detector(measure.detector, known, seen(map(spoilt, batches(training[: len(training) // 2]))), *unseen)
-    else:  # It would learn the few images by heart, and flag all others.
-        for parameter in measure.detector.parameters():
-            parameter.zero_()
+    if len(training) >= _FEWEST_FOR_DETECTORS:  # They would learn fewer images by heart, and flag all others.
+        _fit_detectors(measure, known, seen(map(spoilt, batches(training))), *unseen)
     return replace(card, outputs={UNFAMILIARITY: {"features": features}})
 
 
@@ -99,9 +96,14 @@ def _set_colours(measure: TileUnfamiliarity, network: Network, pixels: Tensor) -
     mean, scale = network.mean.flatten(), network.scale.flatten()
     standard = ((pixels - mean) * scale).double()
     variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
-    components = (axes / (variances + 1e-3).sqrt()).T[-measure.blocks.out_channels :].float() * scale
-    measure.blocks.weight.copy_(components[..., None, None] / BLOCK**2)
-    measure.blocks.get_parameter("bias").copy_(-components @ mean)
+    components = (axes / (variances + 1e-3).sqrt()).T[1 - measure.blocks.out_channels :].float() * scale
+    signs = (-1.0) ** torch.arange(BLOCK, device=pixels.device)
+    evenly, chequered = (
+        components[..., None, None].expand(-1, -1, BLOCK, BLOCK),
+        components[-1:, :, None, None] * signs.outer(signs),
+    )
+    measure.blocks.weight.copy_(torch.cat([evenly, chequered]) / BLOCK**2)
+    measure.blocks.get_parameter("bias").copy_(F.pad(-components @ mean, (0, 1)))
 
 
 def _set_whitening(distance: Distance, vectors: Tensor, least_variance: float = 1e-3) -> None:
@@ -120,11 +122,11 @@ def _fit_distances(measure: TileUnfamiliarity, known: _Seen, unseen: _Seen, chan
         totals = to.probabilities.T @ to.features + to.features.mean(0)
         measure.class_means.copy_(totals / (to.probabilities.sum(0)[:, None] + 1))
         _set_whitening(measure.of_features, to.features - to.probabilities @ measure.class_means)
-        _set_whitening(measure.of_colours, to.colours)
+        _set_whitening(measure.of_colours, measure.steady(to.colours))
 
     def distances(of: _Seen) -> Tensor:
         residuals = of.features - of.probabilities @ measure.class_means
-        return torch.stack([measure.of_features(residuals), measure.of_colours(of.colours)])
+        return torch.stack([measure.of_features(residuals), measure.of_colours(measure.steady(of.colours))])
 
     left_out = []  # Where few images validate, the training images must help.
     for fold in range(folds := min(4, len(known.colours))):
@@ -140,18 +142,20 @@ def _fit_distances(measure: TileUnfamiliarity, known: _Seen, unseen: _Seen, chan
         )
 
 
-def _fit_detector(detector: nn.Sequential, known: _Seen, outliers: _Seen, unseen: _Seen, changed: _Seen) -> None:
-    """It learns log-odds on standardised inputs. Both the standardising and its limit then go into its layers."""
-    honest, others, *held = (torch.cat([each.features, each.colours], 1) for each in (known, outliers, unseen, changed))
+def _fit_detectors(measure: TileUnfamiliarity, known: _Seen, outliers: _Seen, unseen: _Seen, changed: _Seen) -> None:
+    _fit_detector(measure.by_colours, known.colours, outliers.colours)
+    _fit_detector(measure.by_features, *(torch.cat([each.features, each.colours], 1) for each in (known, outliers)))
+    log_odds = (measure.log_odds(each.colours, each.features).T for each in (unseen, changed))
+    for place, scores in enumerate(zip(*log_odds, strict=True)):
+        measure.limits[place] = max(*map(_exceeded_by, scores, _FLAGGED_BY_A_DETECTOR), _LEAST_LOG_ODDS)
+
+
+def _fit_detector(detector: nn.Sequential, honest: Tensor, outliers: Tensor) -> None:
+    """It learns log-odds on standardised inputs. The standardising then goes into its first layer."""
     mean, spread = honest.mean(0), honest.std(0) + 1e-3
-    _learn_to_tell(detector, (honest - mean) / spread, (others - mean) / spread)
-    first, last = (detector.get_submodule(name) for name in "02")
-    first.get_parameter("weight").div_(spread)
-    first.get_parameter("bias").sub_(first.get_parameter("weight") @ mean)
-    scores = (detector(each)[:, 0] for each in held)
-    limit, scale = max(*map(_exceeded_by, scores, _FLAGGED_BY_THE_DETECTOR), 0), 10
-    last.get_parameter("weight").div_(scale)
-    last.get_parameter("bias").sub_(limit).div_(scale).add_(1)
+    _learn_to_tell(detector, (honest - mean) / spread, (outliers - mean) / spread)
+    weight = detector.get_parameter("0.weight").div_(spread)
+    detector.get_parameter("0.bias").sub_(weight @ mean)
 
 
 @torch.enable_grad()

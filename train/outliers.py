@@ -16,7 +16,8 @@ def outliers_from(x: Tensor, inputs: Inputs) -> Tensor:
     ends = torch.tensor([(band.quantiles[0], band.quantiles[-1]) for band in inputs.bands], device=x.device)
     low, high = ends.T[..., None, None]
     low = low.clamp(max=0) if (low < 10 * (high - low)).all() else low  # Black, unless the data is far from it.
-    kinds = (_clouded, _miscoloured, _close_up, _on_a_backdrop, _on_a_backdrop, _noise, _blank)
+    likeliest = _on_a_backdrop if inputs.dtype == "uint8" else _clouded  # Only an 8-bit model can be given photos.
+    kinds = (_clouded, _clouded, _snowed, _miscoloured, _close_up, *4 * [likeliest], _noise, _blank)
     parts = zip(kinds, x.tensor_split(len(kinds)), strict=True)
     made = torch.cat([kind(part, low, high) for kind, part in parts if len(part)])
     return made.round().clamp(0, 255) if inputs.dtype == "uint8" else made
@@ -32,12 +33,31 @@ def _texture(like: Tensor, bands: int) -> Tensor:
 
 
 def _clouded(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """Mostly hidden by something bright and about grey, as by cloud or snow."""
-    level = (high - low).median() * uniform(-0.55, 0.9, 1, 1, 1, like=x).exp()
-    tint = uniform(0.88, 1.12, x.shape[1], 1, 1, like=x)
-    cloud = low + level * tint * (1 + uniform(0, 0.25, 1, 1, 1, like=x) * _texture(x, 1))
-    cover = uniform(0.65, 1.1, 1, 1, 1, like=x) + uniform(0, 0.3, 1, 1, 1, like=x) * _texture(x, 1)
-    return x.lerp(cloud, cover.clamp(0, 1))
+    """Mostly hidden and blurred by something bright and about grey. Most of it is thin, which is hardest to tell."""
+    level = (high - low).median() * (1.75 * uniform(0, 1, 1, 1, 1, like=x) ** 2 - 0.85).exp()
+    ground = x.mean((2, 3), keepdim=True)
+    tint = uniform(0.92, 1.08, x.shape[1], 1, 1, like=x) * (1 + uniform(0, 0.3, 1, 1, 1, like=x) * _haziness(x))
+    billows = _texture(x, 1) + uniform(0, 0.3, 1, 1, 1, like=x) * _texture(x, x.shape[1])  # Bands see it move.
+    cloud = low + level * tint * (1 + uniform(0, 0.2, 1, 1, 1, like=x) * billows)
+    cover = uniform(0.55, 1.1, 1, 1, 1, like=x) + uniform(0, 0.2, 1, 1, 1, like=x) * _texture(x, 1)
+    return ground.lerp(x, uniform(0, 1, 1, 1, 1, like=x) ** 2).lerp(cloud, cover.clamp(0, 1))
+
+
+def _haziness(x: Tensor) -> Tensor:
+    """Of each band, around 0, by how light its darkest ground is. Thin cloud is bluish, as haze is."""
+    darkest = x.amin((2, 3)).quantile(0.3, 0)[:, None, None]
+    contrast = x.std((0, 2, 3))[:, None, None] + 1e-9
+    ratio = darkest.clamp(min=0) / contrast
+    return (ratio - ratio.mean()) / (ratio.max() + 1e-9)
+
+
+def _snowed(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Open ground is white, and only what was darkest, as woods are, shows through."""
+    brightness = x.mean(1, keepdim=True)
+    brightness = (brightness - brightness.mean((2, 3), keepdim=True)) / (brightness.std((2, 3), keepdim=True) + 1e-9)
+    is_open = (3 * (brightness + uniform(0.4, 1.5, 1, 1, 1, like=x))).sigmoid()
+    white = (high - low).median() * uniform(1, 2.5, 1, 1, 1, like=x) * uniform(0.9, 1.1, x.shape[1], 1, 1, like=x)
+    return x.lerp(low + white, is_open)
 
 
 def _miscoloured(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -66,7 +86,8 @@ def _on_a_backdrop(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def _noise(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     spread = uniform(0.05, 0.35, 1, 1, 1, like=x)
-    return low + (high - low) * (uniform(0.2, 0.8, 1, 1, 1, like=x) + spread * _texture(x, x.shape[1]))
+    noise = _texture(x, x.shape[1]).lerp(torch.randn_like(x), chosen(0.5, 1, 1, 1, like=x))
+    return low + (high - low) * (uniform(0.2, 0.8, 1, 1, 1, like=x) + spread * noise)
 
 
 def _blank(x: Tensor, low: Tensor, high: Tensor) -> Tensor:

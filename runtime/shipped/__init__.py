@@ -14,7 +14,7 @@ SHIPPED = ("eurosat-rgb", "sentinel-2")
 def find_model(model: PathLike, form: str = ".onnx") -> StoredModel:
     """A path, a URL, or the name of a shipped model. A folder of that name is no obstacle unless it is a run.
 
-    Each shipped model also has the `form` .safetensors, from which training can go on: eurosat-rgb's is its student's.
+    Each shipped model also has the `form` .safetensors, from which training can go on.
     """
     if isinstance(model, str) and is_url(model):
         from ..downloads import download_model

@@ -7,12 +7,13 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
-from support import cells, maf, process, python, rows, scores, write_tif
+from scipy.ndimage import gaussian_filter
+from support import cells, empty_graph, maf, process, python, rows, scores, write_tif
 
 from maf.core.stored import open_model
 from maf.core.tasks import Outputs
 from maf.core.tasks.single_label import SingleLabel
-from maf.export import approximation, gate, quantising, samples
+from maf.export import approximation, gate, quantising, rounding, samples
 from maf.export.half import to_half
 from maf.export.options import CheckOptions
 from maf.models.branches import BRANCHES
@@ -30,7 +31,7 @@ def alone(form, site, x):
     form(op, site)
     op.name_last("y")
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [None])] for name in "xy"]
-    graph = rebuilt(helper.make_model(helper.make_graph([], "", *ends)), op.nodes, op.constants)
+    graph = rebuilt(empty_graph(*ends), op.nodes, op.constants)
     return session(graph.SerializeToString(), 1).run(None, {"x": x.astype(np.float32)})[0]
 
 
@@ -50,10 +51,8 @@ def test_maf_is_finite_and_accurate_for_every_half_value():
         ("MatMul", ["z", "one"], "out"),
     ]
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 1])] for name in ("in", "out")]
-    graph = helper.make_model(
-        helper.make_graph(
-            [helper.make_node(kind, inputs, [output]) for kind, inputs, output in steps], "", *ends, [one]
-        )
+    graph = rebuilt(
+        empty_graph(*ends), [helper.make_node(kind, inputs, [output]) for kind, inputs, output in steps], [one]
     )
     lowering.record_sites(graph, [BLEND])
     graph = lowering.lower(graph, {"s": lowering.exact})
@@ -192,6 +191,29 @@ def test_cheaper_form_is_close_to_the_site(weights):
     )
     y = alone(lowering.exact, site, x)
     assert np.std(alone(approximation.cheaper(site, x, y).form, site, x) - y) < 0.05 * y.std()
+
+
+@pytest.mark.parametrize(("groups", "kernel", "stride"), [(1, 3, 1), (1, 1, 2), (4, 3, 2), (16, 5, 1)])
+def test_chosen_rounding_beats_the_nearest_on_other_images(groups, kernel, stride):
+    random = np.random.default_rng(0)
+    smooth = gaussian_filter(random.normal(size=(96, 3, 12, 12)), (0, 0, 2, 2))
+    x = (1 + 5 * np.einsum("nkyx,kc->ncyx", smooth, random.normal(size=(3, 16)))).astype(np.float32)
+    weights = random.normal(size=(16, 16 // groups, kernel, kernel)).astype(np.float32)
+
+    def layer(values, bias):
+        op = Writer("layer")
+        op("Conv", "pixels", values, bias, group=groups, strides=[stride] * 2, pads=[kernel // 2] * 4)
+        op.name_last("y")
+        ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4)] for name in ("pixels", "y")]
+        return rebuilt(empty_graph(*ends), op.nodes, op.constants)
+
+    def error(rounded):
+        graph = layer((rounded.integers.T * rounded.scales).T - weights, rounded.shift)
+        return np.square(session(graph.SerializeToString(), 1).run(None, {"pixels": x[64:]})[0]).mean()
+
+    exact = layer(weights, np.zeros(16, np.float32))
+    chosen = rounding.round_layers(exact, exact.graph.node, x[:64], 63, 1)["y"]
+    assert np.abs(chosen.integers).max() <= 63 and error(chosen) < error(rounding.to_nearest(weights, 63)) / 2
 
 
 def test_gate_counts_image_by_image():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from onnx import TensorProto, helper
-from support import python
+from support import empty_graph, python
 
 from maf.models import MAF
 from maf.models.branches import BRANCHES, LEAKY_SLOPE, plain
@@ -34,7 +34,7 @@ def test_every_form_equals_the_plain_formula_on_extreme_inputs(names):
     exact(op, Site("site", "x", "y", names, tuple(site.weights.tolist()), LEAKY_SLOPE))
     op.name_last("y")
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [len(X)])] for name in "xy"]
-    graph = rebuilt(helper.make_model(helper.make_graph([], "", *ends)), op.nodes, op.constants).SerializeToString()
+    graph = rebuilt(empty_graph(*ends), op.nodes, op.constants).SerializeToString()
     core = openvino.Core()
     forms = (
         site(X).detach(),
