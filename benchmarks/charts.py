@@ -33,8 +33,15 @@ def peers() -> bytes:
 def tradeoff() -> bytes:
     figure, (axes,) = charts.chart(7.5, 3.6)
     for name, accuracy, rate, *_ in table("accuracy.md", "Accuracy against speed"):
-        axes.plot(float(rate), float(accuracy), "o", color=charts.ORANGE if "shipped" in name else charts.BLUE)
-        axes.annotate(name, (float(rate), float(accuracy)), (0, 6), textcoords="offset points", ha="center", fontsize=8)
+        axes.plot(float(rate), float(accuracy), "o", color=charts.BLUE)
+        axes.annotate(
+            name.replace("`", ""),
+            (float(rate), float(accuracy)),
+            (0, 6),
+            textcoords="offset points",
+            ha="center",
+            fontsize=8,
+        )
     axes.set(xscale="log", xlabel="tiles a second on two cores, files to results", ylabel="EuroSAT accuracy, %")
     axes.margins(0.25, 0.15)
     axes.set_xticks(ticks := (500, 1000, 2000, 4000), map(str, ticks))

@@ -44,7 +44,7 @@ class TileUnfamiliarity(nn.Module):
     def __init__(self, bands: int, features: int, classes: int) -> None:
         super().__init__()
         components = min(bands, MOST_COLOURS)
-        colours, self._steady = 4 * components + 1, 2 * components + 1
+        colours, self._steady = 4 * components + 1, 2 * components
         self.blocks = nn.Conv2d(bands, components + 1, BLOCK, BLOCK)
         self.register_buffer("class_means", torch.zeros(classes, features))
         self.register_buffer("limits", torch.full((2,), _NEVER))
@@ -65,7 +65,7 @@ class TileUnfamiliarity(nn.Module):
         return torch.cat([mean[:, :-1, 0], spread, blocks.amin(2)[:, :-1], blocks.amax(2)[:, :-1]], 1)
 
     def steady(self, colours: Tensor) -> Tensor:
-        """Without the ends, which one bright roof moves too far for a distance."""
+        """Without the grain and the ends, which compression and one bright roof move too far for a distance."""
         return colours[:, : self._steady]
 
     def log_odds(self, colours: Tensor, features: Tensor) -> Tensor:

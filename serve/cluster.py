@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 from ..core.addresses import shown
@@ -55,7 +54,7 @@ class Cluster:
                 f"No Dask scheduler answers at {address}: {first_line(error)}. Start one with dask scheduler."
             ) from error
 
-    @cached_property
+    @property
     def chunk_size(self) -> int:
         """If any worker has a GPU, a task is whole batches of one."""
         runtime, card = self._model.runtime, self._card

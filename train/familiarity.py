@@ -22,6 +22,7 @@ from .views import Augmenter
 _FLAGGED_BY_A_DISTANCE, _FLAGGED_BY_A_DETECTOR = (2e-4, 0.002), (1e-3, 0.01)
 _MACS, _IMAGES = 10**12, (512, 16_000)
 _SHARE_MIXED = 0.3  # Real windows mix covers, where labelled tiles are chosen to be pure.
+_IMAGES_THAT_SHOW_MIXTURES = 1000
 _LEAST_LIMIT = 4  # As a multiple of the usual squared distance.
 _FEWEST_FOR_DETECTORS, _DETECTOR_STEPS, _HONEST_TO_ONE_OUTLIER, _LEAST_LOG_ODDS = 500, 1200, 9, -1
 
@@ -106,23 +107,33 @@ def _set_colours(measure: TileUnfamiliarity, network: Network, pixels: Tensor) -
     measure.blocks.get_parameter("bias").copy_(F.pad(-components @ mean, (0, 1)))
 
 
-def _set_whitening(distance: Distance, vectors: Tensor, least_variance: float = 1e-3) -> None:
-    """Long vectors are measured in random directions. The fewer there are, the less their shape is trusted."""
+def _set_whitening(
+    distance: Distance, vectors: Tensor, least_variance: float = 1e-3, leeway: Tensor | float = 0
+) -> None:
+    """Long vectors are measured in random directions. The fewer there are, the less their shape is trusted.
+
+    `leeway` is more variance for each value than `vectors` show.
+    """
     values, directions = distance.whitening.shape
     basis = torch.linalg.qr(torch.randn(values, directions, dtype=torch.double, device=vectors.device))[0]
     distance.centre.copy_(vectors.mean(0))
     projected = (vectors - distance.centre).double() @ basis
-    variances, axes = torch.linalg.eigh(projected.T @ projected / len(vectors))
-    floor = variances.mean() * max(least_variance, (directions / len(vectors)) ** 2) + 1e-12
+    covariance = projected.T @ projected / len(vectors)
+    variances, axes = torch.linalg.eigh(covariance + (basis.T * leeway) @ basis)
+    floor = covariance.diagonal().mean() * max(least_variance, (directions / len(vectors)) ** 2) + 1e-12
     distance.whitening.copy_(basis @ axes / (variances.clamp(min=0) + floor).sqrt())
 
 
 def _fit_distances(measure: TileUnfamiliarity, known: _Seen, unseen: _Seen, changed: _Seen) -> None:
+    # Few images show few mixtures of covers, whose spread is far greater than that of any one.
+    leeway = torch.zeros_like(measure.of_colours.centre)
+    leeway[len(leeway) // 2 :] = max(_IMAGES_THAT_SHOW_MIXTURES / len(known.colours) - 1, 0)
+
     def fit(to: _Seen) -> None:
         totals = to.probabilities.T @ to.features + to.features.mean(0)
         measure.class_means.copy_(totals / (to.probabilities.sum(0)[:, None] + 1))
         _set_whitening(measure.of_features, to.features - to.probabilities @ measure.class_means)
-        _set_whitening(measure.of_colours, measure.steady(to.colours))
+        _set_whitening(measure.of_colours, measure.steady(to.colours), leeway=leeway)
 
     def distances(of: _Seen) -> Tensor:
         residuals = of.features - of.probabilities @ measure.class_means

@@ -135,7 +135,8 @@ class TensorRequest:
 
     def reply(self, model_name: str, outputs: Outputs) -> tuple[bytes, bytes]:
         """The JSON, and the binary tensors that follow it."""
-        by_name, tensors, binary = dict(zip(self._card.output_shapes, outputs, strict=False)), [], []
+        by_name: dict[str, Any] = dict(zip(self._card.output_shapes, outputs, strict=False))
+        tensors, binary = [], []
         for wanted in self._wanted:
             values, count = by_name[wanted.name], wanted.parameters.classification
             values = _likeliest(values, count, self._card.classes) if count else values

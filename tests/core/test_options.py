@@ -121,9 +121,9 @@ def test_export_keeps_to_its_threads(run, tmp_path, monkeypatch):
 
     counts, session, compile_model = [], with_onnxruntime.onnxruntime.InferenceSession, openvino.Core.compile_model
 
-    def counted_session(graph, options, providers):
+    def counted_session(graph, options, providers, **more):
         counts.append(options.intra_op_num_threads)
-        return session(graph, options, providers)
+        return session(graph, options, providers, **more)
 
     def counted_compile(core, graph, device, settings):
         counts.append(settings["INFERENCE_NUM_THREADS"])
