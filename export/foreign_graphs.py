@@ -155,8 +155,13 @@ def _shapes(model: onnx.ModelProto) -> dict[str, list[Any]]:
 
 def _free_batch(model: onnx.ModelProto, batch: int) -> None:
     """An exporter writes a fixed batch into each Reshape. Where it lies anywhere else too, parity will tell."""
-    shapes = _shapes(model)
+    shapes, constants = _shapes(model), {each.name: each for each in model.graph.initializer}
     for node in model.graph.node:
+        if node.op_type == "Gather" and node.input[1] in constants:  # torch writes some reshapes as one.
+            places = numpy_helper.to_array(constants[node.input[1]]).ravel()
+            if shapes.get(node.input[0]) == [places.size] and (places == np.arange(places.size)).all():
+                node.op_type = "Reshape"
+                del node.attribute[:]
         shape = shapes.get(node.output[0], []) if node.op_type == "Reshape" else []
         if shape and all(shape) and shape[0] % batch == 0:
             node.input[1] = f"{node.output[0]}/any_batch"

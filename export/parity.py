@@ -128,6 +128,8 @@ def compare(
         for batch, backend in zip(_BATCHES, backends, strict=True):
             starts = range(0, len(pixels), batch)
             got, measured = Outputs.joined([backend.run(pixels[start : start + batch]) for start in starts])
+            if len(got) != len(pixels):
+                raise MafError(f"Parity failed with {backend.info}: the graph does not take a batch of {batch}.")
             apart, allowed = probes.difference(got, expected, model.card.precision)
             if not apart <= allowed:
                 got = got if got.shape == expected.shape else probes.thinned(got)

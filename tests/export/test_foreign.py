@@ -137,6 +137,15 @@ def test_onnx_file_of_any_layout_gives_its_own_answers(bands_last, softmax, batc
     maf("export", out, "--precision", "fp16", "--data", tiles, "--out", tmp_path / "half.onnx")
 
 
+def test_default_export_of_torch_gets_a_free_batch(tiles, classes, tmp_path):
+    torch.manual_seed(0)
+    network = timm.create_model("test_convnext", num_classes=4).eval()
+    nn.init.normal_(network.head.fc.weight, std=0.2)
+    torch.onnx.export(network, (torch.zeros(1, 3, 32, 32),), tmp_path / "theirs.onnx", verbose=False)
+    maf("export", tmp_path / "theirs.onnx", *classes, *NORMALISATION, "--out", tmp_path / "m.onnx")
+    assert_same_answers(tmp_path / "m.onnx", network, tiles)
+
+
 @pytest.mark.parametrize("text", ["a\n\nb", "a\nb\na", "a\nunfamiliar", "a,b,c", '{\n"0": "a"\n}'])
 def test_classes_that_could_be_misread_are_refused(text, tmp_path):
     (tmp_path / "classes.txt").write_text(text)
