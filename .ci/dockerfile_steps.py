@@ -15,6 +15,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 ROOT, SCRATCH = Path(__file__).parents[1], Path(sys.argv[1])
@@ -41,7 +42,8 @@ with subprocess.Popen(command, env=environment, cwd=SCRATCH, stderr=subprocess.P
                 break
         health = json.loads(LAST["HEALTHCHECK"].removeprefix("CMD").replace("8000", port))
         subprocess.run(health, check=True, env=environment)
-        Image.new("RGB", (64, 64), (38, 60, 88)).save(sea := io.BytesIO(), "TIFF")
+        water = np.random.default_rng(0).normal((38, 60, 88), 0.7, (64, 64, 3))  # One flat colour is unfamiliar.
+        Image.fromarray(water.round().astype(np.uint8)).save(sea := io.BytesIO(), "TIFF")
         request = urllib.request.Request(
             f"http://127.0.0.1:{port}/classify", sea.getvalue(), {"Authorization": "Bearer token"}
         )
