@@ -17,7 +17,7 @@ from rasterio.warp import transform_geom
 from maf.core.machine import usable_cores
 from maf.core.stored import open_model
 from maf.core.tables import csv_bytes
-from maf.datasets.examples import across_classes
+from maf.datasets.examples import across_classes, in_split
 from maf.datasets.labels import read_labels
 from maf.export import export, quantising, samples
 from maf.export.options import CheckOptions
@@ -25,11 +25,11 @@ from maf.runtime import lowering
 from maf.runtime.graphs import with_card
 from maf.train import train
 
-# Short runs: enough for the blends to move and for the INT8 gate to mean something. Tiles a class, then options.
+# Short runs from an even blend: the hardest case for INT8. Tiles a class, then options.
 RUNS = {
-    "resnet50": (160, {"image_size": 224, "epochs": 2, "batch_size": 16, "lr": 2e-4}),
+    "resnet50": (100, {"image_size": 224, "epochs": 2, "batch_size": 16, "lr": 2e-4}),
     "densenet121": (40, {"image_size": 224, "epochs": 2, "batch_size": 16}),
-    "resnet18": (None, {"image_size": 64, "epochs": 3}),
+    "resnet18": (500, {"image_size": 64, "epochs": 3}),
 }
 
 
@@ -53,19 +53,12 @@ class Material:
             if name == "13-bands":
                 train(self.data / "eurosat-ms", out, epochs=5, report=False)
                 return
-            (each, options), source = RUNS[name], self.data / "eurosat-rgb"
-            if each:
-                splits = {"train": 10 * each, "val": 200}
-                chosen = [
-                    e
-                    for s, count in splits.items()
-                    for e in across_classes([e for e in read_labels(source) if e.split == s], count)
-                ]
-                source = out.with_suffix(".csv")
-                source.write_bytes(
-                    csv_bytes([("path", "label", "split"), *((e.path, e.label, e.split) for e in chosen)])
-                )
-            train(source, out, model=name, report=False, **options)
+            (each, options), examples = RUNS[name], read_labels(self.data / "eurosat-rgb")
+            rows = [("path", "label", "split")]
+            for split, count in {"train": 10 * each, "val": 200}.items():
+                rows += [(e.path, e.label, split) for e in across_classes(in_split(examples, split), count)]
+            (table := out.with_suffix(".csv")).write_bytes(csv_bytes(rows))
+            train(table, out, model=name, maf_init="uniform", report=False, **options)
 
         return self._once(name, make)
 

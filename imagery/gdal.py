@@ -53,6 +53,15 @@ def open_gdal(source: EncodedSource, kind: Format | None = None) -> Iterator["Gd
         yield GdalRaster(source, kind, pages)
 
 
+def read_values(source: EncodedSource) -> np.ndarray:
+    """A whole TIFF as (rows, columns, bands), for a caller that knows what its tags say. No sidecar is looked for."""
+    settings = {**_SETTINGS, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_GEOREF_SOURCES": "NONE"}
+    with _naming(source), rasterio.Env(**settings), _dataset(source, Format.TIFF) as dataset:
+        values = np.empty((*dataset.shape, dataset.count), dataset.dtypes[0])
+        dataset.read(out=values.transpose(2, 0, 1))
+    return values
+
+
 @contextmanager
 def _naming(source: EncodedSource) -> Iterator[None]:
     try:

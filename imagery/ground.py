@@ -1,5 +1,6 @@
 """Where pixels lie on Earth, and how much ground they cover."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from .raster import Grid, PixelSize
 Ring = list[list[float]]
 LONGITUDE_LATITUDE = "EPSG:4326"
 _GRID_IS_TRUE_WITHIN = 0.005
+_UTM_MERIDIAN = _UTM_IS_TRUE_FOR = 500_000  # Metres east, and metres to either side of that.
 _ELLIPSOID = Geod(ellps="WGS84")
 _LATITUDE_OF_POLAR_GRIDS = 84
 
@@ -82,11 +84,13 @@ def pixel_size(grid: Grid) -> PixelSize | None:
     """At the centre; None off the Earth. A grid that is true within half a percent, as UTM is, keeps its own."""
     if grid.transform is None or grid.crs is None or not is_on_earth(grid.crs):
         return None
+    t = grid.transform
+    own = PixelSize(math.hypot(t.a, t.d) * _metres_a_unit(grid.crs), math.hypot(t.b, t.e) * _metres_a_unit(grid.crs))
+    if _is_utm(grid.crs) and abs(t.c + t.a * grid.width / 2 - _UTM_MERIDIAN) < _UTM_IS_TRUE_FOR:  # Measuring is slow.
+        return own
     across, down, _ = pixel_shape(grid, grid.width / 2, grid.height / 2)
     if not (across > 0 and down > 0):
         return None
-    a, b, _, d, e, _ = grid.transform[:6]
-    own = PixelSize(np.hypot(a, d) * _metres_a_unit(grid.crs), np.hypot(b, e) * _metres_a_unit(grid.crs))
     is_true = max(abs(own.across / across - 1), abs(own.down / down - 1)) < _GRID_IS_TRUE_WITHIN
     return PixelSize(*map(float, own if is_true else (across, down)))
 
@@ -97,6 +101,11 @@ def pixel_shape(grid: Grid, column: float, row: float) -> tuple[float, float, fl
     longitudes, latitudes = project(str(grid.crs), LONGITUDE_LATITUDE, x, y)
     bearings, _, lengths = _ELLIPSOID.inv(longitudes[:2], latitudes[:2], longitudes[2:], latitudes[2:])
     return lengths[0], lengths[1], abs((bearings[0] - bearings[1]) % 180 - 90)
+
+
+@lru_cache(maxsize=256)
+def _is_utm(crs: str) -> bool:
+    return _system(crs).utm_zone is not None and _metres_a_unit(crs) == 1
 
 
 @lru_cache(maxsize=256)

@@ -52,6 +52,11 @@ def open_raster(source: Source, hints: Hints) -> AbstractContextManager[Raster]:
         return nullcontext(decode_photo(source.name, source.read(head), kind, hints.least_side))
     if kind is Format.NUMPY:
         return nullcontext(read_npy(source, hints))
+    if kind is Format.TIFF and not hints.in_regions:
+        from .tiff_tiles import read_tiff_tile
+
+        if tile := read_tiff_tile(source, head):
+            return nullcontext(tile)
     from .gdal import open_gdal
 
     return open_gdal(source, kind)

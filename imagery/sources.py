@@ -150,8 +150,8 @@ class FileSource(EncodedSource):
         return ImageError(f"{shown(self.name)} cannot be opened: {error.strerror}.")
 
     def beside(self, file_name: str) -> "FileSource | None":
-        path = os.path.join(os.path.dirname(self.path), file_name)
-        return FileSource(path) if os.path.isfile(path) else None
+        path = self.path.removesuffix(self.file_name) + file_name
+        return FileSource(path) if os.access(path, os.F_OK) and os.path.isfile(path) else None  # The first is quick.
 
     def for_gdal(self) -> str:
         """A name by which GDAL can open it, once it is known to lead to nothing but local images."""
