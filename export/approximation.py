@@ -10,9 +10,11 @@ import numpy as np
 from ..runtime.graphs import Writer
 from ..runtime.lowering import Form, Site, exact
 
-_CLOSE_ENOUGH = 0.025  # RMS error, as a share of the standard deviation of the site's output.
+# For each number of knots, the RMS error as a share of the standard deviation of the site's output.
+_CLOSE_ENOUGH = {1: 0.01, 2: 0.012, 3: 0.04}
+_NO_LIMIT = 1e30
 _NEGLIGIBLE = 0.02
-_KNOTS = np.arange(-3, 3.01, 0.25)
+_KNOTS = np.array([-6, -5, -4, -3.5, -3, -2.5, -2, *np.arange(-1.5, 1.01, 0.125), 1.5, 2, 3])
 
 
 class Cheaper(NamedTuple):
@@ -26,10 +28,9 @@ def cheaper(site: Site, x: np.ndarray, y: np.ndarray) -> Cheaper | None:
     if set(used) <= {"relu", "leaky_relu"}:
         return None
     x, y = x.astype(np.float64), y.astype(np.float64)
-    for count in (1, 2):
-        error, knots, coefficients = _fit(x, y, count)
-        if error <= _CLOSE_ENOUGH * y.std():
-            return Cheaper(_lines(knots, coefficients), f"{count + 1} fitted lines")
+    for count, allowed in _CLOSE_ENOUGH.items():
+        if (lines := _fit(x, y, count)).error <= allowed * y.std():
+            return Cheaper(lines.form, f"{count + 1} fitted lines")
     least = _NEGLIGIBLE * max(map(abs, site.weights))
     pruned = replace(site, weights=tuple(weight if abs(weight) >= least else 0 for weight in site.weights))
     if dropped := [
@@ -39,35 +40,55 @@ def cheaper(site: Site, x: np.ndarray, y: np.ndarray) -> Cheaper | None:
     return None
 
 
-def _fit(x: np.ndarray, y: np.ndarray, count: int) -> tuple[float, tuple[float, ...], np.ndarray]:
-    """Least squares for `y = c₀ + c₁·x + Σ cᵢ·relu(x − knotᵢ)`, over a grid of knots.
-
-    Of three lines, the first two must slope the same way, or `_lines` could not chain them.
-    """
+def _fit(x: np.ndarray, y: np.ndarray, count: int) -> "_Lines":
+    """Least squares for `y = c₀ + c₁·x + Σ cᵢ·relu(x − knotᵢ)`, over a grid of so many knots."""
     basis = np.column_stack([np.ones_like(x), x, np.maximum(x[:, None] - _KNOTS, 0)])
     gram, moments, total = basis.T @ basis, basis.T @ y, float(y @ y)
-    best = np.inf, (), np.zeros(0)
-    for places, flat in itertools.product(itertools.combinations(range(len(_KNOTS)), count), (True, False)):
-        chosen = [0, *([] if flat else [1]), *(place + 2 for place in places)]
-        solved = np.linalg.lstsq(gram[np.ix_(chosen, chosen)], moments[chosen])[0]
-        error = math.sqrt(max(float(total - solved @ moments[chosen]), 0) / len(x))
-        coefficients = np.insert(solved, 1, 0) if flat else solved
-        slopes = np.cumsum(coefficients[1:])
-        if np.abs(slopes[1:]).min() > 1e-3 and (count == 1 or slopes[0] * slopes[1] >= 0) and error < best[0]:
-            best = error, tuple(_KNOTS[list(places)].tolist()), coefficients
-    return best
+    places = np.array(list(itertools.combinations(range(len(_KNOTS)), count)))
+    chosen = np.tile(np.column_stack([np.zeros_like(places[:, 0]), np.ones_like(places[:, 0]), places + 2]), (2, 1))
+    ridge = np.full(chosen.shape, 1e-6)
+    ridge[len(places) :, 1] = 1e30  # Each choice of knots is also tried with a first line that is flat.
+    systems = gram[chosen[:, :, None], chosen[:, None]] + ridge[..., None] * np.eye(count + 2)
+    solved = np.linalg.solve(systems, moments[chosen][..., None])[..., 0]
+    solved[len(places) :, 1] = 0
+    errors = np.sqrt((total - (solved * moments[chosen]).sum(axis=1)).clip(0) / len(x))
+    for best in np.argsort(errors):
+        coefficients, knots = solved[best], _KNOTS[chosen[best, 2:] - 2]
+        height = float(coefficients @ [1, knots[-1], *(knots[-1] - knots)])
+        lines = _Lines(errors[best], tuple(knots.tolist()), tuple(np.cumsum(coefficients[1:]).tolist()), height)
+        if lines.can_be_chained():
+            return lines
+    return _Lines(math.inf, (), (), 0)
 
 
-def _lines(knots: tuple[float, ...], coefficients: np.ndarray) -> Form:
-    """A chain with no branch in it, since a runtime can then run it inside the convolution before it."""
-    slopes = np.cumsum(coefficients[1:]).tolist()
-    height = float(coefficients @ [1, knots[-1], *(knots[-1] - knot for knot in knots)])
+class _Lines(NamedTuple):
+    """Straight lines that meet at `knots`, and pass the last at `height`. `error` is their RMS error."""
 
-    def form(op: Writer, site: Site) -> str:
+    error: float
+    knots: tuple[float, ...]
+    slopes: tuple[float, ...]
+    height: float
+
+    def can_be_chained(self) -> bool:
+        """Each bend sees the result of those before it, and must still tell from that which side of its knot x is."""
+        first, *others = self.slopes
+        if min(map(abs, others)) < 1e-3:
+            return False
+        if len(others) == 1 or first * others[0] < 0:
+            return len(others) == 1
+        if len(others) == 2 or others[0] * others[1] > 0:
+            return True
+        # The second line runs against the third, as in the dip of Mish. It must be short, and start from a flat one.
+        gaps = np.diff(self.knots)
+        return first == 0 and -gaps[0] * others[0] / others[1] <= gaps[1]
+
+    def form(self, op: Writer, site: Site) -> str:
+        """A chain with no branch in it, since a runtime can then run it inside the convolution before it."""
         value, origin = site.input, 0.0
-        for knot, (left, right) in zip(knots, itertools.pairwise(slopes), strict=True):
+        bends = list(zip(self.knots, itertools.pairwise(self.slopes), strict=True))
+        if len(bends) > 1 and not self.slopes[0]:  # One step fewer than a shift and a ReLU.
+            value, bends = op("Clip", value, self.knots[0], _NO_LIMIT), bends[1:]
+        for knot, (left, right) in bends:
             value = value if knot == origin else op("Add", value, origin - knot)
             value, origin = op("LeakyRelu", value, alpha=left / right) if left else op("Relu", value), knot
-        return op("Add", op("Mul", value, slopes[-1]), height)
-
-    return form
+        return op("Add", op("Mul", value, self.slopes[-1]), self.height)

@@ -152,7 +152,7 @@ def _first_graph(model: StoredModel, real: np.ndarray | None, path: Path, thread
 def _held_to_original(
     foreign: Foreign, real: np.ndarray | None, path: Path, threads: int
 ) -> tuple[onnx.ModelProto, Card]:
-    pixels = _with_probes(foreign.card, real)
+    pixels = parity.with_probes(foreign.card, real)
     expected = foreign.original(pixels)
     if not np.isfinite(expected).all():
         raise MafError("The model gives scores that are not finite. Check its weights, and --mean and --std.")
@@ -163,10 +163,6 @@ def _held_to_original(
         raise MafError(f"{error} Export the original in FP32, with a free batch, and give that file.") from error
     checks = {"parity": differences, "probes": _for_the_card(expected[: probes.COUNT])}
     return foreign.graph, replace(foreign.card, checks=checks)
-
-
-def _with_probes(card: Card, real: np.ndarray | None) -> np.ndarray:
-    return np.concatenate([probes.probes(card.inputs), *([] if real is None else [real])])
 
 
 def _for_the_card(answers: np.ndarray) -> list[Any]:
@@ -184,7 +180,7 @@ def _stored(graph: onnx.ModelProto, card: Card, path: Path) -> StoredModel:
 
 def _as_defined(graph: onnx.ModelProto, card: Card, real: np.ndarray | None, threads: int) -> parity.Reference:
     """The probes and the real images, with the answers that the graph's operators define."""
-    pixels = _with_probes(card, real)
+    pixels = parity.with_probes(card, real)
     return parity.Reference(pixels, gate.run(gate.simulated(graph, card, threads), pixels).outputs)
 
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import timm
 import torchvision
-from torch import Tensor, nn
+from torch import nn
 
 from ..core.console import first_few, log
 from ..core.errors import MafError, UsageError
 from ..models import backbones, checkpoints
 from ..models.checkpoints import Located
 
-_AUXILIARY = ("aux1.", "aux2.", "AuxLogits.")
 _MAY_RESCALE_ITS_INPUT = ("googlenet", "inception_v3")
 
 
@@ -60,26 +59,16 @@ def _fill_whole(network: nn.Module, found: Located, path: Path, classes: int) ->
     if filters is not None and filters.ndim == 4 and filters.shape[1] != stem.in_channels:
         raise UsageError(f"{path} takes {filters.shape[1]} bands. Give --mean and --std one number for each.")
     checkpoints.fill(network, found.tensors, path)
-    head_name = backbones.head_of(network)
-    body = {name for name in network.state_dict() if not name.startswith(f"{head_name}.")}
-    rest = {name: each for name, each in found.tensors.items() if name not in body and not name.startswith(_AUXILIARY)}
-    head: Any = network.get_submodule(head_name)
-    weight, bias = _one_layer(rest or found.beside, head.weight.shape[1:], path)
-    if len(weight) != classes:
-        raise MafError(f"The head in {path} has {len(weight):,} classes, and --classes names {classes:,}. Correct it.")
-    head.weight, head.bias = nn.Parameter(weight.float()), None if bias is None else nn.Parameter(bias.float())
-
-
-def _one_layer(tensors: dict[str, Tensor], takes: tuple[int, ...], path: Path) -> tuple[Tensor, Tensor | None]:
-    """The head, under any name: trainers put it behind a dropout, or beside the backbone."""
-    layers = [name for name, tensor in tensors.items() if name.endswith("weight") and tensor.ndim > 1]
-    if not layers:
+    head: Any = network.get_submodule(backbones.head_of(network))
+    if not (tensors := checkpoints.head_tensors(network, found)):
         raise MafError(f"{path} has no head, and so gives no classes. Train one: maf-train DATA --weights {path}")
-    weight, bias = layers[0], layers[0].removesuffix("weight") + "bias"
-    others = [name for name in tensors if name not in (weight, bias) and name.endswith(("bias", "running_mean"))]
-    if len(layers) > 1 or others or tensors[weight].shape[1:] != takes:
+    layer = checkpoints.as_one_layer(tensors)
+    if not layer or layer["weight"].shape[1:] != head.weight.shape[1:]:
         raise MafError(
-            f"{path} has layers that --model lacks: {first_few(layers + others)}. If --model is right, they are a head "
+            f"{path} has layers that --model lacks: {first_few(list(tensors))}. If --model is right, they are a head "
             "whose steps a checkpoint does not record: export it with torch.onnx.export, and give that file."
         )
-    return tensors[weight], tensors.get(bias)
+    if (stored := len(layer["weight"])) != classes:
+        raise MafError(f"The head in {path} has {stored:,} classes, and --classes names {classes:,}. Correct it.")
+    head.weight = nn.Parameter(layer["weight"].float())
+    head.bias = nn.Parameter(layer["bias"].float()) if "bias" in layer else None

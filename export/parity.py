@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.card import Card
 from ..core.console import log
 from ..core.errors import MafError, UsageError
 from ..core.files import PathLike
@@ -31,6 +32,11 @@ class Reference(NamedTuple):
 
     pixels: np.ndarray
     outputs: Outputs
+
+
+def with_probes(card: Card, real: np.ndarray | None) -> np.ndarray:
+    """The drawn images, and then any real ones."""
+    return np.concatenate([probes.probes(card.inputs), *([] if real is None else [real])])
 
 
 def check(
@@ -87,7 +93,7 @@ def against_run(
 
     if real is None:
         raise MafError(f"{run.path.parent} has lost its sample images, which parity needs. Give some with --data.")
-    pixels = np.concatenate([probes.probes(run.card.inputs), real])
+    pixels = with_probes(run.card, real)
     with torch_threads(threads):
         network = weights.load(run)
         reference = Reference(pixels, by_plain_formula(network, pixels))

@@ -1,23 +1,21 @@
 """From the FP32 graph to an FP16 or INT8 one that passes the gate, or to an error."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from ..core.card import Card
-from ..core.console import first_few, log, progress
+from ..core.console import first_few, log
 from ..core.errors import MafError
 from ..core.tasks import task_of
 from ..runtime.lowering import lower, sites_of
-from . import approximation, gate, quantising, rounding
+from . import approximation, gate, preparing, quantising, retreat, rounding
 from .half import to_half
 from .samples import Sample
 
-_SHARES_RETURNED = (0.1, 0.25, 0.5)
-_MOST_GROUPS = 16
 _SENSITIVITY_MACS = 15 * 10**10
 
 
@@ -40,9 +38,10 @@ def as_int8(
 ) -> tuple[onnx.ModelProto, Card]:
     """Try everything at once; while the gate fails, return more of the most sensitive parts to float."""
     profile, exact_backend = quantising.PROFILES[target], gate.on_cpu(model, card, threads)
-    layers = [node.output[0] for node in quantising.layers_of(model)]
-    if not layers:
+    if not quantising.layers_of(model):
         raise MafError(f"{card.architecture.model} has no layer that gains from INT8. Export with --precision fp32.")
+    model, nodes = _prepared(model, card)
+    layers = [node.output[0] for node in nodes]
     log.info(f"Calibrating on {len(calibration.pixels):,} images.")
     expected = gate.run(exact_backend, calibration.pixels).outputs.probabilities
     _check_calibration(calibration, expected, card)
@@ -52,9 +51,7 @@ def as_int8(
     site_ends = [name for site in sites for name in (site.input, site.output)]
     seen = quantising.observe(model, tensors + site_ends, calibration.pixels, threads)
     grids = {name: quantising.grid_for(seen[name], profile) for name in tensors}
-    chosen = rounding.round_layers(
-        model, quantising.layers_of(model), calibration.pixels, profile.largest_weight, threads
-    )
+    chosen = rounding.round_layers(model, nodes, calibration.pixels, profile.largest_weight, threads)
     forms = {
         site.output: (site, form)
         for site in sites
@@ -70,20 +67,23 @@ def as_int8(
     def backend(parts: Collection[str]) -> gate.Backend:
         return (gate.on_cpu if target == "cpu" else gate.simulated)(graph(parts), card, threads)
 
+    def harm_of(parts: Collection[str]) -> float:
+        count = max(32, _SENSITIVITY_MACS // max(card.macs, 1))
+        got = gate.run(backend(parts), calibration.pixels[:count]).outputs.probabilities
+        return float(np.square(np.log(got + 1e-4) - np.log(expected[:count] + 1e-4)).mean())
+
     fp32, fp32_rate = gate.run(exact_backend, sample.pixels)
     everything = [node.output[0] for node in model.graph.node if node.output[0] in forms or node.output[0] in layers]
-    parts, ranked = set(everything), []
-    shares = iter(_SHARES_RETURNED)
+    parts, steps = set(everything), retreat.steps_back(model, everything, calibration.pixels[0], harm_of)
     while True:
         outputs, rate = gate.run(running := backend(parts), sample.pixels)
         if (verdict := gate.judge(task_of(card), outputs, fp32, sample.targets)).passed:
             break
-        if (share := next(shares, None)) is None:
-            raise MafError(f"INT8 failed the gate, even with half the network in float: {verdict} Use fp16 or fp32.")
-        log.info(f"{verdict} Returning the most sensitive {share:.0%} of the network to float.")
-        ranked = ranked or _by_sensitivity(everything, backend, calibration.pixels, expected, card)
-        returned = max(1, round(share * len(ranked)))
-        parts -= {name for group in ranked[:returned] for name in group}
+        returned, share = next(steps, (None, 1))
+        if returned is None:
+            raise MafError(f"INT8 failed the gate, even with much of the network in float: {verdict} Use fp16 or fp32.")
+        log.info(f"{verdict} Returning the most sensitive parts to float, which hold {share:.0%} of the work.")
+        parts = set(everything) - set(returned)
     if parts.isdisjoint(layers):
         raise MafError("INT8 failed the gate with any layer quantised. Export with --precision fp32.")
 
@@ -105,6 +105,17 @@ def as_int8(
     )
 
 
+def _prepared(model: onnx.ModelProto, card: Card) -> tuple[onnx.ModelProto, list[onnx.NodeProto]]:
+    """With the layers to quantise.
+
+    Where linear layers do the work, convolutions only read the residual path, whose few huge channels suit no grid.
+    """
+    model, products = preparing.with_flat_products(model)
+    if not products and card.inputs.dtype == "uint8" and not card.is_per_pixel:
+        model = preparing.with_whole_pixels(model)
+    return model, [node for node in quantising.layers_of(model) if not products or node.output[0] in products]
+
+
 def _check_calibration(calibration: Sample, probabilities: np.ndarray, card: Card) -> None:
     """Ranges taken from blank images would pass a gate of blank images, and fail on everything else."""
     usual = np.array([band.high - band.low for band in card.inputs.bands])
@@ -122,21 +133,3 @@ def _check_calibration(calibration: Sample, probabilities: np.ndarray, card: Car
                 f"INT8 is calibrated on every class, and the data has no {first_few(lacking)}. Give --data with all."
             )
         log.warning(f"No calibration image looks like {first_few(lacking)}, so INT8 is not checked for that.")
-
-
-def _by_sensitivity(
-    parts: list[str],
-    backend: Callable[[Collection[str]], gate.Backend],
-    pixels: np.ndarray,
-    expected: np.ndarray,
-    card: Card,
-) -> list[list[str]]:
-    """Runs of neighbouring parts, the most harmful first: each is approximated alone, on calibration images."""
-    groups = [group.tolist() for group in np.array_split(parts, min(len(parts), _MOST_GROUPS))]
-    count, harm = max(32, _SENSITIVITY_MACS // max(card.macs, 1)), []
-    with progress("Finding the sensitive layers", len(groups)) as advance:
-        for group in groups:
-            got = gate.run(backend(group), pixels[:count]).outputs.probabilities
-            harm.append(np.square(np.log(got + 1e-4) - np.log(expected[:count] + 1e-4)).mean())
-            advance(1)
-    return [groups[place] for place in np.argsort(harm)[::-1]]

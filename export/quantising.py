@@ -73,18 +73,19 @@ def observe(model: onnx.ModelProto, tensors: Iterable[str], pixels: np.ndarray, 
 def grid_for(values: np.ndarray, profile: Profile) -> tuple[np.float32, np.integer]:
     """The scale and zero point that round these values with the least squared error."""
     low, high = min(float(values.min()), 0), max(float(values.max()), 1e-6)
-    options = []
+    least, most = (-128, 127) if profile.symmetric else (0, 255)
+    grids = []
     for share in np.geomspace(0.3, 1.3, 16):  # Beyond 1, since a sample misses the largest values.
-        if profile.symmetric:
-            scale, zero, least, most = share * max(-low, high) / 127, 0, -128, 127
-        else:
-            scale = (share * high - low) / 255
-            zero, least, most = round(-low / scale), 0, 255
-        error = np.square(
-            np.rint(values / np.float32(scale)).clip(least - zero, most - zero) * np.float32(scale) - values
-        )
-        options.append((float(error.sum()), scale, zero))
-    _, scale, zero = min(options)
+        scale = share * max(-low, high) / 127 if profile.symmetric else (share * high - low) / 255
+        grids.append((scale, 0 if profile.symmetric else round(-low / scale)))
+    if (values == np.rint(values)).all():  # Pixels, which steps of 1 keep as they are.
+        grids += [(1, 0)] if profile.symmetric else [(1, zero) for zero in range(min(int(-low), most), -1, -4)]
+
+    def error(grid: tuple[float, int]) -> float:
+        scale, zero = np.float32(grid[0]), grid[1]
+        return float(np.square(np.rint(values / scale).clip(least - zero, most - zero) * scale - values).sum())
+
+    scale, zero = min(grids, key=error)
     return np.float32(scale), np.int8(0) if profile.symmetric else np.uint8(zero)
 
 

@@ -17,6 +17,7 @@ from ..core.errors import MafError, first_line
 from .backbones import head_of
 
 _WRAPPERS = ("module", "_orig_mod")  # Of DataParallel, and of torch.compile.
+_AUXILIARY = ("aux1.", "aux2.", "AuxLogits.")
 _DEEPEST = 6
 
 
@@ -101,12 +102,31 @@ def _unwrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
-def weights_for(network: nn.Module, path: Path) -> dict[str, Tensor]:
+def weights_for(network: nn.Module, path: Path) -> Located:
     """What a file has for `network`, to start training from."""
     found = locate(network, read_tensors(path))
     if found.rivals:
         log.info(f"Starting from {found.prefix}* in {path}, which also has {first_few(found.rivals)}*.")
-    return found.tensors
+    return found
+
+
+def head_tensors(network: nn.Module, found: Located) -> dict[str, Tensor]:
+    """The file's layers after the body, under any names: trainers put a head behind a dropout, or beside the body."""
+    head = f"{head_of(network)}."
+    body = {name for name in network.state_dict() if not name.startswith(head)}
+    rest = {name: each for name, each in found.tensors.items() if name not in body and not name.startswith(_AUXILIARY)}
+    return {
+        name: tensor
+        for name, tensor in (rest or found.beside).items()
+        if name.endswith(("bias", "running_mean")) or (name.endswith("weight") and tensor.ndim > 1)
+    }
+
+
+def as_one_layer(tensors: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    """As `weight` and perhaps `bias`, if they are no more than that."""
+    layer = {name.rpartition(".")[2]: tensor for name, tensor in tensors.items()}
+    is_one = len({name.rpartition(".")[0] for name in tensors}) == 1 and layer.keys() <= {"weight", "bias"}
+    return layer if is_one and "weight" in layer else None
 
 
 def fill(network: nn.Module, tensors: dict[str, Tensor], source: object) -> None:

@@ -69,6 +69,16 @@ def rebuilt(
     return result
 
 
+def without_unused(nodes: Sequence[onnx.NodeProto], model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Those of `nodes` that the outputs of `model` depend on."""
+    needed, kept = {output.name for output in model.graph.output}, []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(_read_by([node]))
+            kept.append(node)
+    return kept[::-1]
+
+
 def _read_by(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
     """Also by the branches of an If, and the body of a Loop."""
     for node in nodes:

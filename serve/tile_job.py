@@ -68,8 +68,7 @@ def classify_tiles(predictor: Predictor, given: Sequence[str], options: InferOpt
         )
     has_all = arrivals.has_ended if arrivals else len(first) < _FILES_TO_LOOK_AHEAD
     sources = _released(first) if arrivals else chain(_released(first), found)
-    job = TileJob(predictor, sources, len(first) if has_all else None, table, options.job.overwrite)
-    job.arrivals = arrivals
+    job = TileJob(predictor, sources, arrivals, len(first) if has_all else None, table, options.job.overwrite)
     job.fetches = any(source.is_remote for source in first)
     run_job(job, predictor, options.job)
     if table.out and not job.is_whole:
@@ -108,13 +107,18 @@ class TileJob:
     title = "Classifying"
 
     def __init__(
-        self, predictor: Predictor, sources: Iterator[EncodedSource], total: int | None, table: Table, overwrite: bool
+        self,
+        predictor: Predictor,
+        sources: Iterator[EncodedSource],
+        arrivals: Arrivals[EncodedSource] | None,
+        total: int | None,
+        table: Table,
+        overwrite: bool,
     ) -> None:
         self._predictor, self._sources, self._table, self._overwrite = predictor, sources, table, overwrite
         self.out, self.total, self.fetches, self.is_whole = table.out, total, False, True
         self.done = self.failed = self.unfamiliar = self._unfetched_in_a_row = 0
-        self._mark = _Mark()
-        self.arrivals: Arrivals[EncodedSource] | None = None
+        self._arrivals, self._mark = arrivals, _Mark()
 
     def identity(self) -> dict[str, Any]:
         return self._predictor.identity() | self._table.identity()
@@ -134,7 +138,7 @@ class TileJob:
             )
 
     def chunks(self, size: int, remote: bool) -> Iterator[list[EncodedSource]]:
-        later = chain([[]], self.arrivals.chunks(size)) if self.arrivals else ()
+        later = chain([[]], self._arrivals.chunks(size)) if self._arrivals else ()
         for chunk in chain(chunked(self._sources, size), later):
             yield [source.anywhere() for source in chunk] if remote else chunk
 

@@ -95,9 +95,11 @@ def test_checkpoint_that_would_give_other_answers_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("count", "says"), [(4, "Keeping the head"), (7, "dropped")])
-def test_training_keeps_a_head_that_fits_and_says_when_it_drops_one(count, says, tiles, tmp_path, caplog):
+@pytest.mark.parametrize("head", ["backbone.fc.", "head.1."])
+def test_training_keeps_a_head_that_fits_and_says_when_it_drops_one(count, says, head, tiles, tmp_path, caplog):
     state = timm.create_model("test_resnet", num_classes=count).state_dict()
-    torch.save({"state_dict": under("backbone.", state)}, tmp_path / "w.ckpt")
+    saved = {name.replace("backbone.fc.", head): value for name, value in under("backbone.", state).items()}
+    torch.save({"state_dict": saved}, tmp_path / "w.ckpt")
     options = TINY | {"model": "test_resnet", "stages": None, "epochs": 1, "lr": 1e-9, "weights": tmp_path / "w.ckpt"}
     with caplog.at_level("INFO", "maf"):
         train(tiles, tmp_path / "run", image_size=32, report=False, **options)

@@ -176,7 +176,7 @@ def test_sensitive_layers_return_to_float_in_bounded_rounds(spoilt, model, tiles
     result = maf(
         "export", model, "--precision", "int8", "--data", tiles, "--out", tmp_path / "m.onnx", status=1 - spoilt
     )
-    assert result.stderr.count("Returning the most sensitive") == (1 if spoilt == 1 else 3)
+    assert result.stderr.count("Returning the most sensitive") == (1 if spoilt == 1 else 5)
     assert (tmp_path / "m.onnx").exists() == (spoilt == 1)
     if spoilt == 1:
         assert "4 of 5 layers" in result.stdout
@@ -190,7 +190,25 @@ def test_cheaper_form_is_close_to_the_site(weights):
         np.random.default_rng(0).normal(0, 1.5, 5000),
     )
     y = alone(lowering.exact, site, x)
-    assert np.std(alone(approximation.cheaper(site, x, y).form, site, x) - y) < 0.05 * y.std()
+    assert np.std(alone(approximation.cheaper(site, x, y).form, site, x) - y) < 0.02 * y.std()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_chain_of_operators_is_the_lines_that_were_fitted(seed):
+    random = np.random.default_rng(seed)
+    site = lowering.Site("s", "x", "y", tuple(BRANCHES), tuple(random.uniform(-0.5, 1, 5).tolist()), 0.01)
+    x, far = random.normal(-0.5, 2, 3000), np.linspace(-40, 40, 801)
+    for count in (1, 2, 3):
+        lines = approximation._fit(x, alone(lowering.exact, site, x).astype(float), count)
+        bends = np.maximum(far[:, None] - lines.knots, 0) - np.maximum(lines.knots[-1] - np.array(lines.knots), 0)
+        expected = lines.height + lines.slopes[0] * (far - lines.knots[-1]) + bends @ np.diff(lines.slopes)
+        np.testing.assert_allclose(alone(lines.form, site, far), expected, atol=1e-3)
+
+
+def test_8_bit_pixels_are_not_rounded_again(int8):
+    graph = onnx.load(int8[1]).graph
+    first = next(node for node in graph.node if node.op_type == "QuantizeLinear")
+    assert [numpy_helper.to_array(each) for each in graph.initializer if each.name == first.input[1]] == [1]
 
 
 @pytest.mark.parametrize(("groups", "kernel", "stride"), [(1, 3, 1), (1, 1, 2), (4, 3, 2), (16, 5, 1)])
