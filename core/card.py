@@ -125,16 +125,25 @@ class Inputs:
     def shape(self) -> tuple[int, int, int]:
         return self.size, self.size, len(self.bands)
 
+    @property
+    def is_rgb(self) -> bool:
+        """Whether they are 8-bit colour, as ImageNet's are."""
+        return self.dtype == "uint8" and [band.colour for band in self.bands] == ["red", "green", "blue"]
+
 
 @dataclass(frozen=True)
 class Architecture:
-    """Enough to build the network again. No `activations` means the backbone's own; `stages` cuts it short."""
+    """Enough to build the network again. No `activations` means the backbone's own; `stages` cuts it short.
+
+    One that `is_pruned` has as many hidden channels as its stored weights have.
+    """
 
     model: str
     activations: tuple[str, ...] = ()
     placement: str = "paper"
     stages: int | None = None
     haze_proof: bool = False
+    is_pruned: bool = False
 
 
 @dataclass(frozen=True)

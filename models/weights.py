@@ -13,6 +13,7 @@ from ..core.files import write
 from ..core.stored import StoredModel
 from .backbones import FROM_TORCHVISION
 from .checkpoints import read_tensors
+from .narrowing import narrow_like
 from .network import Network, build
 
 
@@ -25,11 +26,19 @@ def save(path: Path, network: Network, card: Card) -> None:
     save_tensors(path, network.state_dict(), {CARD_KEY: card.to_json()})
 
 
+def of_body(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A checkpoint's tensors, by the names that they have in the network's body."""
+    return {name.removeprefix("body."): value for name, value in tensors.items()}
+
+
 def load(model: StoredModel) -> Network:
     with torch.random.fork_rng(devices=[]):
         network = build(model.card)
+    tensors = read_tensors(model.path)
+    if model.card.architecture.is_pruned:
+        narrow_like(network.body, of_body(tensors))
     try:
-        network.load_state_dict(read_tensors(model.path))
+        network.load_state_dict(tensors)
     except RuntimeError as error:
         raise MafError(f"The weights in {model.path} do not fit its model card. Copy the run again.") from error
     return network.eval()

@@ -16,7 +16,7 @@ def speed_up_depthwise(network: nn.Module) -> None:
     """In place. The weights keep their names."""
     for module in network.modules():
         if type(module) is nn.Conv2d and 1 < module.groups == module.in_channels == module.out_channels:
-            is_plain = module.bias is None and module.dilation == (1, 1) and module.padding_mode == "zeros"
+            is_plain = module.dilation == (1, 1) and module.padding_mode == "zeros"
             if is_plain and module.kernel_size[0] > 3 and not isinstance(module.padding, str):
                 module.__class__ = _Depthwise
 
@@ -25,7 +25,8 @@ class _Depthwise(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if input[0, 0].numel() > _MOST_POSITIONS or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
-        return _ByProducts.apply(input, self.weight, self.stride, self.padding)  # type: ignore[return-value]
+        output: Any = _ByProducts.apply(input, self.weight, self.stride, self.padding)
+        return output if self.bias is None else output + self.bias[:, None, None]
 
 
 class _ByProducts(torch.autograd.Function):

@@ -27,6 +27,7 @@ from ..runtime.shipped import SHIPPED
 
 PIXEL_MODEL = "pixel"
 WITHOUT_BACKBONE = ("compact", "mlp", "sparse-coding", PIXEL_MODEL)
+_WITHOUT_STAGES = ("mlp", "sparse-coding")
 _FOR_TILES_ALONE = (
     *("image_size", "batch_norm", "optimizer", "loss", "smoothing", "augment", "mix", "dehaze", "ema", "patience"),
     *("precision", "recolour"),
@@ -41,7 +42,8 @@ class NetworkOptions(Options):
     SECTION = "Network"
     model: str = option(
         "resnet18",
-        "A torchvision family, any timm CNN, compact, mlp or sparse-coding. With --labels, the default is pixel.",
+        "A torchvision family, any timm CNN, compact, mlp or sparse-coding. "
+        "With --labels the default is pixel, and for large photos convnext_tiny.fb_in22k.",
         metavar="NAME",
         section=FIRST_SECTION,
     )
@@ -53,6 +55,7 @@ class NetworkOptions(Options):
     )
     weights: str = option("imagenet", "imagenet, none, a weights file, a run or a shipped model.", metavar="SOURCE")
     stages: int | None = option(None, "Keep only the first stages: 3 ends at 1/16 of the input's size.", within=(1, 4))
+    prune: float = option(0.0, "First remove this share of the work on hidden channels.", within=(0, 0.9))
     maf_init: Literal["identity", "uniform"] = option(
         "identity", "Start each MAF as the activation that it replaces, or as an even blend."
     )
@@ -66,6 +69,8 @@ class NetworkOptions(Options):
     )
 
     def check(self) -> None:
+        if self.prune and not self.is_pretrained:
+            raise UsageError("--prune judges the channels of a trained network. Give one with --weights.")
         if self.unlabeled and not self.teacher and self.model != "sparse-coding":
             raise UsageError("--unlabeled needs a --teacher to label them, or --model sparse-coding.")
 
@@ -79,7 +84,7 @@ class NetworkOptions(Options):
 class ScheduleOptions(Options):
     SECTION = "Recipe"
     epochs: int | None = option(
-        None, "Passes over the data.  [default: 8 to 30, by its size]", within=(1, 100_000), section=FIRST_SECTION
+        None, "Passes over the data.  [default: 4 to 30, by its size]", within=(1, 100_000), section=FIRST_SECTION
     )
     image_size: int | None = option(
         None,
@@ -91,6 +96,7 @@ class ScheduleOptions(Options):
         None, "Images a step, over all processes.  [default: 16 to 64, by the data]", within=(2, 65_536)
     )
     lr: float | None = option(None, "The peak learning rate.  [default: by the network]", within=(1e-9, 10))
+    freeze: int = option(0, "Keep so many of the first stages as they are, and fit a new head first.", within=(0, 4))
     batch_norm: BatchNorm | None = option(
         None, "frozen keeps the pretrained statistics.  [default: by the network and the data]"
     )
@@ -161,7 +167,12 @@ class TrainOptions(Options):
             if not self.shapes.labels:
                 raise UsageError("A per-pixel model learns from a scene. Give its shapes with --labels.")
             self.refuse(["tile_size"], "is for a model of tiles. Choose one with --model, or leave it out.")
-            self.refuse(["teacher", "haze_proof"], "is for a model of tiles. Add --tile-size, or leave it out.")
+            self.refuse(
+                ["teacher", "haze_proof", "prune", "freeze"],
+                "is for a model of tiles. Add --tile-size, or leave it out.",
+            )
+        elif self.schedule.freeze and (not self.network.is_pretrained or self.network.model in _WITHOUT_STAGES):
+            raise UsageError("--freeze keeps the stages of a pretrained CNN, and there is none here. Leave it out.")
         elif self.schedule.batch_norm == "frozen" and not self.network.is_pretrained:
             raise UsageError("--batch-norm frozen keeps pretrained statistics, and there are none here. Leave it out.")
 

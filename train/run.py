@@ -18,10 +18,12 @@ from ..core.run_record import DICTIONARY, METRICS, REPORT
 from ..core.stored import open_model
 from ..core.tasks.scores import wilson
 from ..datasets.examples import in_split
-from ..models import weights
+from ..models import checkpoints, weights
 from ..models.baselines import SparseCoder
-from . import record, start
-from .config import read_config
+from ..models.narrowing import narrow_like
+from ..models.network import Network
+from . import freezing, pruning, record, start
+from .config import RECIPES, read_config
 from .epochs import train_epochs
 from .familiarity import fit_for_tiles
 from .folder import History, RunFolder
@@ -29,7 +31,7 @@ from .hardware import Hardware, use_hardware
 from .loading import LoadedImages
 from .loop import Trainer
 from .material import Material, gather
-from .options import PIXEL_MODEL, RunOptions, TrainOptions
+from .options import PIXEL_MODEL, NetworkOptions, RunOptions, TrainOptions
 from .schedule import resolve_schedule
 
 
@@ -74,8 +76,17 @@ def train(data: PathLike | Iterable[PathLike], out: PathLike, *, report: bool = 
         if chosen.is_per_pixel:
             return _run_per_pixel(paths, chosen, folder, hardware, report)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())) if chosen.shapes.labels else None
-        material = gather(paths, chosen, scratch, hardware.threads)
-        return _run(material, chosen, folder, hardware, report)
+        for_photos = None if folder.stored else _for_photos(given)
+        material = gather(paths, chosen, for_photos, scratch, hardware.threads)
+        return _run(material, material.options, folder, hardware, report)
+
+
+def _for_photos(given: Mapping[str, object]) -> TrainOptions | None:
+    """The options for large photos. Whoever has a network in mind, or settings for one, gets none."""
+    stated = {name: value for name, value in given.items() if value is not None}
+    if stated.keys() & {*NetworkOptions.declared(), "labels", "image_size", "lr", "batch_norm", "optimizer"}:
+        return None
+    return TrainOptions().updated(read_config(RECIPES / "photos.toml") | stated)
 
 
 def _with_inherited(given: Mapping[str, object], folder: RunFolder) -> TrainOptions:
@@ -168,6 +179,12 @@ def _train(
 
             drawing = folder.work / DICTIONARY if hardware.is_first else None
             learn_dictionary(network, images.store, images.with_unlabelled.rows, seed, drawing)
+        network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        card = _prune_if_asked(network, card, images, options, folder)
+        if options.schedule.freeze:
+            freezing.freeze(network, options.schedule.freeze, len(card.inputs.bands))
+            if options.network.weights == "imagenet" and not folder.is_stopped:
+                freezing.fit_head(network, images.store, images.training, options.recipe.smoothing, seed)
         training = images.with_unlabelled if images.teacher else images.training
         trainer = Trainer(network, images.store, training, options.recipe, schedule, hardware, images.teacher)
         log.info(
@@ -181,6 +198,22 @@ def _train(
         if hardware.is_first:
             _add_familiarity(trainer, images.validation.rows, folder)
         return history, dataset.errors + images.store.errors
+
+
+def _prune_if_asked(
+    network: Network, card: Card, images: LoadedImages, options: TrainOptions, folder: RunFolder
+) -> Card:
+    """A resumed run gets the channels that it had."""
+    if folder.is_stopped and (best := open_model(folder.work)).card.architecture.is_pruned:
+        narrow_like(network.body, weights.of_body(checkpoints.read_tensors(best.path)))
+    elif options.network.prune:
+        pixels = pruning.sample_for(card, images.store, images.training.rows, options.recipe)
+        pruning.prune(network, pixels, options.network.prune)
+    else:
+        return card
+    pruned = start.as_pruned(card, network)
+    log.info(f"Pruned to {pruned.macs / 1e6:,.1f} million multiply-adds an image, from {card.macs / 1e6:,.1f}.")
+    return pruned
 
 
 def _add_familiarity(trainer: Trainer, validation: np.ndarray, folder: RunFolder) -> None:

@@ -26,7 +26,7 @@ class Schedule:
 def resolve_schedule(options: TrainOptions, network: nn.Module, card: Card, images: int) -> Schedule:
     """`images` is the number of labelled training images."""
     asked, size = options.schedule, card.inputs.size
-    epochs = asked.epochs or min(max(round(700 / math.sqrt(images)), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    epochs = asked.epochs or _epochs(images, starts_fitted=bool(asked.freeze))
     batch_size = asked.batch_size or _batch_size(images, size)
     batch_norm = asked.batch_norm or ("frozen" if _gains_by_freezing(options, card, images) else "trained")
     rate = _base_rate(network, options.network.is_pretrained, images)
@@ -34,6 +34,12 @@ def resolve_schedule(options: TrainOptions, network: nn.Module, card: Card, imag
         rate *= _RATE_WHEN_FROZEN
     rate *= math.sqrt(batch_size / 64) * (10 if options.recipe.optimizer == "sgd" else 1)
     return Schedule(epochs, size, batch_size, asked.lr or float(f"{rate:.2g}"), batch_norm)
+
+
+def _epochs(images: int, starts_fitted: bool) -> int:
+    if starts_fitted:
+        return min(max(round(180 / math.sqrt(images)), _FEWEST_EPOCHS // 2), _MOST_EPOCHS // 2)
+    return min(max(round(700 / math.sqrt(images)), _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
 def _batch_size(images: int, size: int) -> int:
@@ -51,8 +57,7 @@ def _gains_by_freezing(options: TrainOptions, card: Card, images: int) -> bool:
     is_whole_resnet = network.model in FAMILIES["resnet"] and not network.stages and network.weights == "imagenet"
     starts_unchanged = not activations or ("relu" in activations and network.maf_init == "identity")
     takes_usual_steps = options.recipe.optimizer == "adamw" and options.schedule.lr is None
-    is_rgb = card.inputs.dtype == "uint8" and [band.colour for band in card.inputs.bands] == ["red", "green", "blue"]
-    return images < _FEW_IMAGES and all((is_whole_resnet, starts_unchanged, takes_usual_steps, is_rgb))
+    return images < _FEW_IMAGES and all((is_whole_resnet, starts_unchanged, takes_usual_steps, card.inputs.is_rgb))
 
 
 def _base_rate(network: nn.Module, is_pretrained: bool, images: int) -> float:

@@ -19,6 +19,7 @@ from ..datasets.run_split import trained_on
 from ..models import checkpoints, weights
 from ..models.backbones import adapt_stem, head_of, stem_of
 from ..models.branches import subset
+from ..models.narrowing import narrow_like
 from ..models.network import Network, build, count_macs
 from ..runtime.shipped import SHIPPED, find_model
 from .options import NAMED_WEIGHTS, PIXEL_MODEL, WITHOUT_BACKBONE, NetworkOptions
@@ -66,18 +67,16 @@ def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool
     from_file: dict[str, Tensor] = {}
 
     def pretrain(backbone: nn.Module) -> None:
-        named = options.weights == "imagenet"
-        tensors = (
-            weights.imagenet(options.model, backbone)
-            if named
-            else checkpoints.weights_for(backbone, Path(options.weights))
-        )
+        if options.weights == "imagenet":
+            tensors = weights.imagenet(options.model, backbone)
+        else:
+            found = checkpoints.weights_for(backbone, Path(options.weights))
+            tensors = found.tensors
+            from_file.update(checkpoints.head_tensors(backbone, found))
         stem, bands = tensors.get(f"{stem_of(backbone)[0]}.weight"), len(card.inputs.bands)
         if stem is not None and stem.shape[1:2] == (bands,):
             adapt_stem(backbone, [None] * bands)
         checkpoints.fill(backbone, tensors, options.weights)
-        head = f"{head_of(backbone)}."
-        from_file.update({name: value for name, value in tensors.items() if name.startswith(head) and not named})
 
     if earlier and card.is_per_pixel:  # Its filters were set for the earlier data.
         _require_same_bands(card, earlier, "--weights")
@@ -91,8 +90,10 @@ def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool
     if from_file:
         _keep_head_if_it_fits(network.body, from_file, card, options.weights)
     if earlier:
-        tensors = checkpoints.read_tensors(earlier.path)
-        body = {name.removeprefix("body."): value for name, value in tensors.items()}
+        body = weights.of_body(checkpoints.read_tensors(earlier.path))
+        if earlier.card.architecture.is_pruned:
+            narrow_like(network.body, body)
+            card = as_pruned(card, network)
         if places := _places_of_bands(earlier.card, card):
             stem = f"{stem_of(network.body)[0]}.weight"
             body[stem] = _with_more_bands(body[stem], places, len(card.inputs.bands))
@@ -105,12 +106,16 @@ def start_network(card: Card, options: NetworkOptions, seed: int, resuming: bool
     return network, card
 
 
+def as_pruned(card: Card, network: Network) -> Card:
+    return replace(card, architecture=replace(card.architecture, is_pruned=True), macs=count_macs(network, card))
+
+
 def _keep_head_if_it_fits(body: nn.Module, tensors: dict[str, Tensor], card: Card, source: str) -> None:
     """`tensors` are those of a file's head. Its class names are not known, and are taken to be sorted, as ours are."""
     head = body.get_submodule(head_of(body))
-    given = {name.rpartition(".")[2]: value for name, value in tensors.items()}
+    given = checkpoints.as_one_layer(tensors) or {}
     shapes = ({name: value.shape for name, value in each.items()} for each in (given, head.state_dict()))
-    if len(tensors) == len(given) and operator.eq(*shapes) and not card.architecture.stages:
+    if operator.eq(*shapes) and not card.architecture.stages:
         head.load_state_dict(given)
         log.info(f"Keeping the head of {source}, with its classes taken to be {first_few(card.classes)}.")
     else:
