@@ -40,7 +40,7 @@ def as_int8(
     profile, exact_backend = quantising.PROFILES[target], gate.on_cpu(model, card, threads)
     if not quantising.layers_of(model):
         raise MafError(f"{card.architecture.model} has no layer that gains from INT8. Export with --precision fp32.")
-    model, nodes = _prepared(model, card)
+    model, nodes = _prepared(model, card, profile)
     layers = [node.output[0] for node in nodes]
     log.info(f"Calibrating on {len(calibration.pixels):,} images.")
     expected = gate.run(exact_backend, calibration.pixels).outputs.probabilities
@@ -51,6 +51,7 @@ def as_int8(
     site_ends = [name for site in sites for name in (site.input, site.output)]
     seen = quantising.observe(model, tensors + site_ends, calibration.pixels, threads)
     grids = {name: quantising.grid_for(seen[name], profile) for name in tensors}
+    grids[preparing.WHOLE_PIXELS] = np.float32(1), profile.zero_point(0)
     chosen = rounding.round_layers(model, nodes, calibration.pixels, profile.largest_weight, threads)
     forms = {
         site.output: (site, form)
@@ -105,14 +106,16 @@ def as_int8(
     )
 
 
-def _prepared(model: onnx.ModelProto, card: Card) -> tuple[onnx.ModelProto, list[onnx.NodeProto]]:
+def _prepared(
+    model: onnx.ModelProto, card: Card, profile: quantising.Profile
+) -> tuple[onnx.ModelProto, list[onnx.NodeProto]]:
     """With the layers to quantise.
 
     Where linear layers do the work, convolutions only read the residual path, whose few huge channels suit no grid.
     """
     model, products = preparing.with_flat_products(model)
     if not products and card.inputs.dtype == "uint8" and not card.is_per_pixel:
-        model = preparing.with_whole_pixels(model)
+        model = preparing.with_whole_pixels(model, profile.least)
     return model, [node for node in quantising.layers_of(model) if not products or node.output[0] in products]
 
 

@@ -2,36 +2,44 @@
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ..runtime.graphs import Writer, learnt_layers, rebuilt, without_unused
 from .quantising import layers_of
 
+WHOLE_PIXELS = "whole/pixels"
 
-def with_whole_pixels(model: onnx.ModelProto) -> onnx.ModelProto:
-    """For 8-bit images: the first convolution takes over the scaling, so that its input is whole numbers.
 
-    Rounding normalised pixels to 8 bits a second time would do about as much harm as all the rounding after it.
+def with_whole_pixels(model: onnx.ModelProto, black: int) -> onnx.ModelProto:
+    """For 8-bit images: the first convolution takes over the normalising, and reads whole numbers from `black` up.
+
+    Rounding normalised pixels to 8 bits again would do as much harm as all the rounding after it, and would cut off
+    whatever is darker or brighter than the calibration images. Its input is then named `WHOLE_PIXELS`.
     """
-    stored, makers = {each.name: each for each in model.graph.initializer}, {n.output[0]: n for n in model.graph.node}
-    stem = layers_of(model)[0]
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    makers, stem = {node.output[0]: node for node in model.graph.node}, layers_of(model)[0]
     scaling = makers.get(stem.input[0], onnx.NodeProto())
     centring = makers.get(scaling.input[0], onnx.NodeProto()) if scaling.op_type == "Mul" else onnx.NodeProto()
     if stem.op_type != "Conv" or centring.op_type != "Sub" or not {centring.input[1], scaling.input[1]} <= set(stored):
         return model
     mean, scale, filters = (numpy_helper.to_array(stored[node.input[1]]) for node in (centring, scaling, stem))
-    if not mean.shape == scale.shape == (filters.shape[1], 1, 1):
+    attributes = {each.name: helper.get_attribute_value(each) for each in stem.attribute}
+    if not mean.shape == scale.shape == (filters.shape[1], 1, 1) or attributes.get("auto_pad", b"NOTSET") != b"NOTSET":
         return model
-    op, filters = Writer("whole"), filters * scale
+
+    op, filters, border = Writer("whole"), filters * scale, mean.round().clip(0, 255)
     bias = numpy_helper.to_array(stored[stem.input[2]]) if any(stem.input[2:]) else np.float32(0)
-    bias = bias + (filters * (mean.round() - mean)).sum(axis=(1, 2, 3))
+    top, left, bottom, right = attributes.pop("pads", [0] * 4)
     for node in model.graph.node:
-        if node.output[0] == stem.output[0]:
-            op("Conv", op("Sub", centring.input[0], mean.round()), filters, bias)
-            op.nodes[-1].attribute.extend(stem.attribute)
-            op.name_last(stem.output[0])
-        else:
+        if node.output[0] != stem.output[0]:
             op.nodes.append(node)
+            continue
+        # Each band is padded with its mean, which a padding of 0 was.
+        padded = op("Pad", op("Sub", centring.input[0], border), np.array([0, 0, top, left, 0, 0, bottom, right]))
+        op("Add", padded, border + black)
+        op.name_last(WHOLE_PIXELS)
+        op("Conv", WHOLE_PIXELS, filters, bias - (filters * (mean + black)).sum(axis=(1, 2, 3)), **attributes)
+        op.name_last(stem.output[0])
     return rebuilt(model, without_unused(op.nodes, model), op.constants)
 
 

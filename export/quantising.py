@@ -23,6 +23,14 @@ class Profile:
     symmetric: bool
     largest_weight: int
 
+    @property
+    def least(self) -> int:
+        """The lowest integer of an activation."""
+        return -128 if self.symmetric else 0
+
+    def zero_point(self, value: int) -> np.integer:
+        return np.int8(value) if self.symmetric else np.uint8(value)
+
 
 # Without VNNI, a CPU adds pairs of uint8 × int8 products in 16 bits, which cannot saturate if weights have 7 bits.
 PROFILES = {"cpu": Profile(False, 63), "tensorrt": Profile(True, 127)}
@@ -73,20 +81,18 @@ def observe(model: onnx.ModelProto, tensors: Iterable[str], pixels: np.ndarray, 
 def grid_for(values: np.ndarray, profile: Profile) -> tuple[np.float32, np.integer]:
     """The scale and zero point that round these values with the least squared error."""
     low, high = min(float(values.min()), 0), max(float(values.max()), 1e-6)
-    least, most = (-128, 127) if profile.symmetric else (0, 255)
+    least, most = profile.least, profile.least + 255
     grids = []
     for share in np.geomspace(0.3, 1.3, 16):  # Beyond 1, since a sample misses the largest values.
         scale = share * max(-low, high) / 127 if profile.symmetric else (share * high - low) / 255
         grids.append((scale, 0 if profile.symmetric else round(-low / scale)))
-    if (values == np.rint(values)).all():  # Pixels, which steps of 1 keep as they are.
-        grids += [(1, 0)] if profile.symmetric else [(1, zero) for zero in range(min(int(-low), most), -1, -4)]
 
     def error(grid: tuple[float, int]) -> float:
         scale, zero = np.float32(grid[0]), grid[1]
         return float(np.square(np.rint(values / scale).clip(least - zero, most - zero) * scale - values).sum())
 
     scale, zero = min(grids, key=error)
-    return np.float32(scale), np.int8(0) if profile.symmetric else np.uint8(zero)
+    return np.float32(scale), profile.zero_point(zero)
 
 
 def quantise(

@@ -24,6 +24,7 @@ class HazeProof(nn.Module):
     direction: Tensor
     is_visible: Tensor
     keeps_mean: Tensor
+    one_band: Tensor
     spread: Tensor
 
     def __init__(self, inputs: Inputs) -> None:
@@ -42,12 +43,16 @@ class HazeProof(nn.Module):
         }
         for name, values in by_band.items():
             self.register_buffer(name, values.float().view(-1, 1, 1), persistent=False)
+        self._infrared = (~is_visible).nonzero().flatten().tolist()
+        self.register_buffer("one_band", _INFRARED_GAIN * torch.eye(len(mean))[..., None, None], persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         mean = x.mean((2, 3), keepdim=True)
         pattern = x - mean
         gain = _USUAL_SPREAD / ((pattern * pattern).mean((2, 3), keepdim=True) + _LEAST_VARIANCE).sqrt()
         level = (mean - self.direction * mean[:, self._bluest, None]).tanh()  # The gain shows in very bright ground.
-        logarithm = ((x * self.spread + 1).relu() + _DARKEST_INFRARED).log()
-        visible = pattern * (gain * self.is_visible) + level * self.keeps_mean
-        return visible + logarithm * (_INFRARED_GAIN * (1 - self.is_visible))
+        result = pattern * (gain * self.is_visible) + level * self.keeps_mean
+        for band in self._infrared:  # A logarithm is slow, and no other band needs one.
+            logarithm = ((x[:, band, None] * self.spread[band] + 1).relu() + _DARKEST_INFRARED).log()
+            result = result + logarithm * self.one_band[band]
+        return result

@@ -13,7 +13,11 @@ BackendName = Literal["auto", "tensorrt", "onnxruntime", "openvino", "torch"]
 
 @dataclass(frozen=True)
 class RuntimeOptions(Options):
-    """`gpu` numbers the device. It is no option of users: a cluster's workers take their host's GPUs in turn."""
+    """The last two are no options of users.
+
+    `gpu` numbers the device, since a cluster's workers take their host's GPUs in turn. A job `keeps_compiled` graphs
+    for its next start, and an export's checks do not.
+    """
 
     SECTION = "Runtime"
     backend: BackendName = option("auto", "auto takes the fastest that is present.")
@@ -22,9 +26,12 @@ class RuntimeOptions(Options):
     batch_size: int | None = option(
         None, "Images at a time.  [default: by the model and device]", within=(1, MAX_BATCH)
     )
-    precision: Literal["fp32", "fp16"] | None = option(None, "For a run folder on a GPU.  [default: fp16]")
+    precision: Literal["fp32", "fp16"] | None = option(
+        None, "For a run on a GPU, or fp32 for a shipped model.  [default: the fastest]"
+    )
     allow_unfamiliar: bool = option(False, "Give every input a class, however unlike the training data it is.")
     gpu: int = 0
+    keeps_compiled: bool = False
 
     @cached_property
     def cores(self) -> int:

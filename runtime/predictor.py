@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -24,6 +24,7 @@ from ..imagery.workers import ParallelReader
 from .backends import candidates, open_backend
 from .backends.contract import Backend
 from .options import RuntimeOptions
+from .shipped import int8_form
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -79,9 +80,9 @@ class Predictor:
             other._backends = _Backends(self.model, runtime)
         return other
 
-    def require_backend(self) -> str:
-        """Refuse at once what cannot run on this machine. It returns the device that will be tried first."""
-        return self._backends.first_device
+    def require_backend(self) -> None:
+        """Refuse at once what cannot run on this machine."""
+        candidates(self.model, self.runtime)
 
     def backend(self, images: int | None = None) -> Backend:
         """The backend for a job of so many images. A small job's is tuned for latency, and a large one's for rate."""
@@ -143,15 +144,21 @@ class _Backends:
         return _Backends, (self._model, self.options)
 
     @cached_property
-    def first_device(self) -> str:
-        """Of the backend that will be tried first. It raises if none can run here."""
-        return candidates(self._model, self.options)[0][1]
+    def first_choice(self) -> tuple[str, str]:
+        """The backend that will be tried first, and its device. It raises if none can run here."""
+        return candidates(self._model, self.options)[0]
+
+    def _fastest_form(self) -> StoredModel:
+        """Of the CPU backends, OpenVINO alone gains by INT8 on the depthwise layers of the shipped models."""
+        wants_int8 = self.options.precision is None and self.first_choice == ("openvino", "cpu")
+        return (int8_form(self._model) if wants_int8 else None) or self._model
 
     def get(self, few: bool) -> Backend:
-        few = few and self.first_device == "cpu"  # A GPU's is too slow to build twice.
+        few = few and self.first_choice[1] == "cpu"  # A GPU's is too slow to build twice.
         with self._opening:
             if few not in self._open:
-                self._open[few] = open_backend(self._model, self.options, 1 if few else None)
+                options = replace(self.options, keeps_compiled=True)
+                self._open[few] = open_backend(self._fastest_form(), options, 1 if few else None)
                 if len({backend.info for backend in self._open.values()}) == len(self._open):
                     log.info(f"Running {self._open[few].info}.")
             return self._open[few]

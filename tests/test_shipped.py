@@ -7,7 +7,7 @@ from support import cells
 
 from maf.export import check
 from maf.runtime.probes import probes
-from maf.runtime.shipped import SHIPPED, find_model
+from maf.runtime.shipped import SHIPPED, find_model, int8_form
 from maf.serve import Classifier, evaluate, map_scenes
 from maf.train import train
 
@@ -25,8 +25,18 @@ def test_is_small_and_gives_its_stored_answers(name):
 def test_is_the_export_of_the_weights_beside_it(name):
     pixels = probes(find_model(name).card.inputs)
     forms = (find_model(name, form).path for form in (".onnx", ".safetensors"))
-    for exported, original in zip(*(Classifier(path).backend().run(pixels) for path in forms), strict=True):
+    for exported, original in zip(
+        *(Classifier(path, precision="fp32").backend().run(pixels) for path in forms), strict=True
+    ):
         np.testing.assert_allclose(exported, original, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_runs_in_int8_on_openvino_alone_and_its_twin_is_of_the_same_model(name):
+    ways = {"backend": "openvino"}, {"backend": "onnxruntime"}, {"precision": "fp32"}
+    assert [Classifier(name, device="cpu", **way).backend().info.precision for way in ways] == ["INT8", "FP32", "FP32"]
+    model, twin = find_model(name), int8_form(find_model(name))
+    assert (twin.card.macs, twin.card.temperature) == (model.card.macs, model.card.temperature) and check(twin.path)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -78,3 +88,11 @@ def test_training_goes_on_from_a_shipped_model_also_with_more_bands(real_data, t
     bands = {"bands": "8,2,3,4", "band_names": "B01,B02,B03,B04,B05,B06,B07,B08,B09,B10,B11,B12,B8A"}
     options = {"epochs": 1, "lr": 1e-8, "report": False, "val_fraction": 0.5}
     assert train(real_data("eurosat-ms"), tmp_path / "run", weights="eurosat-rgb", **bands, **options).accuracy > 0.9
+
+
+def test_colour_model_takes_level_2a_in_int8_too(real_data, tmp_path):
+    """Level-2A has far less blue than any tile that it was calibrated on."""
+    scenes = sorted(real_data("sentinel-2").glob("*-l1c.tif"))
+    scenes += [path.with_name(path.name.replace("l1c", "l2a")) for path in scenes]
+    maps = [cells(each.path) for each in map_scenes("eurosat-rgb", scenes, tmp_path, stride=32)]
+    assert len(maps) == 6 and np.mean(np.equal(maps[:3], maps[3:])) >= 0.8

@@ -3,7 +3,7 @@
 Within a layer, that is the method of Hassibi and Stork (1993) on whole channels. Layers are compared by a trial.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -16,10 +16,10 @@ from ..core.errors import UsageError
 from ..models.narrowing import Hidden, hidden_channels, keep_channels
 from ..models.network import Network
 from .options import Recipe
-from .store import Store
 from .views import Augmenter
 
 _STEP = 16  # Kernels work on so many channels at once.
+_DAMPING = 1e-3
 _MACS, _IMAGES, _IMAGES_AT_ONCE = 10**11, (64, 1024), 32
 # In INT8 on a CPU, as multiply-adds of a dense layer: one of a depthwise layer, and the writing of a value.
 _DEPTHWISE_MAC, _WRITING = 4, 20
@@ -54,7 +54,7 @@ class _Layer:
     def moments(self) -> tuple[Tensor, Tensor]:
         mean = self.sums / self.count
         covariance = self.products / self.count - mean.outer(mean)
-        return mean, covariance + (1e-3 * covariance.diagonal().mean() + 1e-12) * torch.eye(len(mean)).to(mean)
+        return mean, covariance + (_DAMPING * covariance.diagonal().mean() + 1e-12) * torch.eye(len(mean)).to(mean)
 
     def rank(self) -> None:
         norm = self.hidden.norm
@@ -80,11 +80,11 @@ class _Layer:
         return kept, refitted.float(), ((weights - refitted).sum((2, 3)) @ mean).float()
 
 
-def sample_for(card: Card, store: Store, rows: np.ndarray, recipe: Recipe) -> Tensor:
-    """Training images to judge the channels by, as the network will be shown them."""
+def sample_for(card: Card, read: Callable[[np.ndarray], Tensor], rows: np.ndarray, recipe: Recipe) -> Tensor:
+    """Training images to judge the channels by, as the network will be shown them. `read` takes some `rows`."""
     torch.manual_seed(recipe.seed)
     count = int(np.clip(_MACS // max(card.macs, 1), *_IMAGES))
-    pixels = store.batch(np.random.default_rng(recipe.seed).permutation(rows)[:count])
+    pixels = read(np.random.default_rng(recipe.seed).permutation(rows)[:count])
     return Augmenter(card.inputs, recipe, "flips", pixels.device).without_targets(pixels)
 
 

@@ -207,7 +207,7 @@ def _prune_if_asked(
     if folder.is_stopped and (best := open_model(folder.work)).card.architecture.is_pruned:
         narrow_like(network.body, weights.of_body(checkpoints.read_tensors(best.path)))
     elif options.network.prune:
-        pixels = pruning.sample_for(card, images.store, images.training.rows, options.recipe)
+        pixels = pruning.sample_for(card, images.store.batch, images.training.rows, options.recipe)
         pruning.prune(network, pixels, options.network.prune)
     else:
         return card

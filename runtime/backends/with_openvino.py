@@ -11,6 +11,7 @@ from ...core.errors import MafError
 from ...core.lazy import exports
 from ...core.stored import StoredModel
 from ..options import RuntimeOptions
+from .compiled_cache import compiled_once
 from .contract import Backend, RuntimeInfo, cpu_precision, cpu_shape
 
 _CONVERTER = "openvino.tools.ovc"
@@ -40,11 +41,17 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # Two jobs on one machine would pin themselves to the same cores.
     }
-    try:
+    core = openvino.Core()
+
+    def compile_it() -> Any:
         reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
         graph = reader.convert(reader.load(str(model.path)))
         graph.reshape([batch, *model.card.inputs.shape])
-        compiled = openvino.Core().compile_model(graph, "CPU", settings)
+        return core.compile_model(graph, "CPU", settings)
+
+    try:
+        once = partial(compiled_once, openvino, core, model.path, batch, settings, compile_it)
+        compiled = once() if options.keeps_compiled else compile_it()
     except Exception as error:  # Its front end has error classes of its own.
         cause = str(error).strip().splitlines()[-1]
         raise MafError(f"OpenVINO cannot load {model.path}: {cause}. Copy or export it again.") from error

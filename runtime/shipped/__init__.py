@@ -26,3 +26,9 @@ def find_model(model: PathLike, form: str = ".onnx") -> StoredModel:
         if os.fspath(model) not in SHIPPED:
             raise
     return open_model(Path(__file__).with_name(f"{model}{form}"))
+
+
+def int8_form(model: StoredModel) -> StoredModel | None:
+    """A shipped model's ONNX file has a twin in INT8, for CPUs. Any other model has none."""
+    is_shipped = model.path in [Path(__file__).with_name(f"{name}.onnx") for name in SHIPPED]
+    return open_model(model.path.with_suffix(".int8.onnx")) if is_shipped else None

@@ -13,13 +13,14 @@ from support import cells, empty_graph, maf, process, python, rows, scores, writ
 from maf.core.stored import open_model
 from maf.core.tasks import Outputs
 from maf.core.tasks.single_label import SingleLabel
-from maf.export import approximation, gate, quantising, rounding, samples
+from maf.export import approximation, gate, preparing, quantising, rounding, samples
 from maf.export.half import to_half
 from maf.export.options import CheckOptions
 from maf.models.branches import BRANCHES
 from maf.runtime import lowering
 from maf.runtime.backends.with_onnxruntime import session
-from maf.runtime.graphs import Writer, rebuilt, with_card
+from maf.runtime.graphs import Writer, exposing, rebuilt, with_card
+from maf.runtime.probes import probes
 from maf.workflows.synthetic import draw_scene
 
 BLEND = lowering.Site("s", "x", "y", tuple(BRANCHES), (1.3, 0.1, 0.3, -0.2, -0.2), 0.01)
@@ -168,7 +169,7 @@ def test_sensitive_layers_return_to_float_in_bounded_rounds(spoilt, model, tiles
     def coarse(values, profile):
         scale, zero = grid_for(values, profile)
         made.append(scale)
-        return (scale * np.float32(1000), zero) if len(made) <= spoilt else (scale, zero)
+        return (scale * np.float32(1000), zero) if spoilt and len(made) == 2 else (scale, zero)
 
     monkeypatch.setattr(quantising, "grid_for", coarse)
     if not spoilt:  # A gate that nothing can pass.
@@ -205,10 +206,19 @@ def test_chain_of_operators_is_the_lines_that_were_fitted(seed):
         np.testing.assert_allclose(alone(lines.form, site, far), expected, atol=1e-3)
 
 
-def test_8_bit_pixels_are_not_rounded_again(int8):
-    graph = onnx.load(int8[1]).graph
-    first = next(node for node in graph.node if node.op_type == "QuantizeLinear")
-    assert [numpy_helper.to_array(each) for each in graph.initializer if each.name == first.input[1]] == [1]
+def test_8_bit_pixels_enter_unchanged_also_where_calibration_saw_none_like_them(int8):
+    graph, pixels = onnx.load(int8[1]), np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
+    first = next(node for node in graph.graph.node if node.op_type == "QuantizeLinear")
+    (entered,) = session(exposing(graph, first.output), 1, optimise=False).run(None, {"pixels": pixels})
+    np.testing.assert_array_equal(entered[0, :, 3:-3, 3:-3], pixels[0].transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("black", [0, -128])
+def test_first_layer_that_takes_whole_pixels_gives_the_same_answers(black, model):
+    graph, pixels = onnx.load(model), probes(open_model(model).card.inputs)
+    forms = graph, preparing.with_whole_pixels(graph, black)
+    before, after = (session(each.SerializeToString(), 1).run(None, {"pixels": pixels})[0] for each in forms)
+    assert forms[1] is not graph and np.abs(after - before).max() < 0.01
 
 
 @pytest.mark.parametrize(("groups", "kernel", "stride"), [(1, 3, 1), (1, 1, 2), (4, 3, 2), (16, 5, 1)])
