@@ -16,6 +16,7 @@ import numpy as np
 import pyogrio.raw
 import rasterio
 import shapely
+from page import write_table
 from rasterio.features import rasterize
 from rasterio.warp import transform_geom
 from scipy import ndimage
@@ -126,9 +127,7 @@ def enlarged(scene: Scene, path: Path) -> Path:
 
 def speed(field: Path, work: Path) -> None:
     """Ours is a whole process, from a file to a map. The forest's is `predict` alone, on pixels in memory."""
-    print(
-        "| Scene | Training | Mapping | Memory | Million pixels a second | The forest's | Ratio |\n" + "|---" * 7 + "|"
-    )
+    rows = []
     for name in ("carolina", "chiapas", "amazon"):
         scene, labels = Scene.read(field / name / "scene.tif"), field / name / "labels.gpkg"
         training = timed(BIN / "maf-train", scene.path, "--labels", labels, "--out", work / "run", "--overwrite")
@@ -142,11 +141,11 @@ def speed(field: Path, work: Path) -> None:
         began = time.perf_counter()
         forest.predict(pixels)
         theirs, ours = len(pixels) / (time.perf_counter() - began) / 1e6, SIDE**2 / mapping.seconds / 1e6
-        print(
-            f"| {name}, {pixels.shape[1]} bands | {training.seconds:.0f} s | {mapping.seconds:.1f} s | "
-            f"{mapping.mebibytes:.0f} MiB | {ours:.1f} | {theirs:.2f} | {ours / theirs:.1f} |",
-            flush=True,
-        )
+        costs = f"{training.seconds:.0f} s", f"{mapping.seconds:.0f} s", f"{mapping.mebibytes:.0f}"
+        rates = f"{ours:.1f}", f"{theirs:.2f}", f"{ours / theirs:.1f}"
+        rows.append([f"{name.title()}, {pixels.shape[1]} bands", *costs, *rates])
+    header = ["Scene", "Training", "Mapping", "MiB", "Million pixels a second", "The forest's", "Ratio"]
+    write_table("Per-pixel maps", header, rows)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import rasterio
 import shapely
 from PIL import Image
 from rasterio.warp import transform_geom
+from stopwatch import timed
 
 from maf.core.machine import usable_cores
 from maf.core.stored import open_model
@@ -68,6 +70,16 @@ class Material:
         else:
             source, data = self.model(name), self.data / "eurosat-rgb"
         return self._once(f"{name}-{precision}.onnx", lambda out: export(source, out, precision=precision, data=data))
+
+    def stock_run(self, name: str, kind: str) -> Path:
+        """The run, with the files in it that this `kind` of stock pipeline takes."""
+        run, steps = self.run(name), {"export": "stock.onnx"}
+        steps |= {f"make-{kind}": f"{kind}.xml"} if kind.startswith("nncf") else {}
+        for step, file in steps.items():
+            if not (run / file).exists():
+                tiles = self.folder("tiff", 296) if name == "13-bands" else self.data / "eurosat-rgb/train"
+                timed(sys.executable, Path(__file__).with_name("stock.py"), step, run, tiles, os.devnull)
+        return run
 
     def with_relu(self, name: str, precision: str) -> Path:
         """The same weights with ReLU at each site, and in INT8 every layer quantised. Only its speed counts."""
@@ -166,3 +178,19 @@ class Material:
             (out / "area.geojson").write_text(json.dumps(area))
 
         return self._once(f"product-{side}", make)
+
+    def jpeg_2000_product(self, side: int) -> Path:
+        """The four 10 m bands of Sentinel-2, without loss and in tiles of 1,024 px, as Copernicus has them."""
+        mosaic = self.scene(side, "tiled")
+
+        def make(out: Path) -> None:
+            out.mkdir()
+            storage = {"reversible": "YES", "quality": 100, "blockxsize": 1024, "blockysize": 1024, "resolutions": 5}
+            with rasterio.open(mosaic) as scene:
+                place = {"crs": scene.crs, "transform": scene.transform, "dtype": "uint16"}
+                for number in (2, 3, 4, 8):
+                    path = out / f"T32UMB_20200601T103031_B{number:02}.jp2"
+                    with rasterio.open(path, "w", "JP2OpenJPEG", side, side, 1, **place, **storage) as file:
+                        file.write(scene.read(number), 1)
+
+        return self._once(f"jpeg-2000-{side}", make)

@@ -1,5 +1,6 @@
 """Timings from inside Python: python benchmarks/parts.py NAME ARGUMENT... prints one."""
 
+import json
 import sys
 import tempfile
 import time
@@ -66,6 +67,13 @@ def scene(model: str, path: str) -> float:
     return max(each.windows / each.seconds for each in done)
 
 
+def decode(folder: str) -> int:
+    """GDAL alone, on every core: each band of a product, whole."""
+    import rasterio
+
+    return sum(rasterio.open(path).read(1).size for path in sorted(Path(folder).glob("*.jp2")))
+
+
 def vsicurl(model: str, url: str) -> str:
     """What a user would write: rasterio reads each block of three remote bands, and the same model takes its tiles."""
     import rasterio
@@ -82,7 +90,7 @@ def vsicurl(model: str, url: str) -> str:
 
 
 def step(run: str, batch: str, precision: str, device: str = "cpu") -> str:
-    """Training steps of each form in turn: images a second, and MiB kept for the backward pass."""
+    """A training step with MAF against one with ReLU, and augmenting as a share of it, in JSON."""
     from dataclasses import replace
 
     import torch
@@ -123,8 +131,9 @@ def step(run: str, batch: str, precision: str, device: str = "cpu") -> str:
             for trainer, _, rates in forms.values():
                 rates.append(best_rate(size, lambda trainer=trainer: float(trainer.step(1, *loaded)), 1))
         loading = max(rates) / best_rate(size, lambda: trainer.augmenter(loaded[1:], loaded[0]), 5)
-    said = [f"{name} {max(rates):.1f} images/s, {memory:.0f} MiB" for name, (_, memory, rates) in forms.items()]
-    return f"{'; '.join(said)}; augmenting {loading:.1%} of a step"
+    (relu, relu_memory), (plain, _), (fused, memory) = ((max(rates), kept) for _, kept, rates in forms.values())
+    ratios = {"Time, fused": relu / fused, "With no compiler": relu / plain, "Memory kept": memory / relu_memory}
+    return json.dumps({name: f"{ratio:.2f}×" for name, ratio in ratios.items()} | {"Augmenting": f"{loading:.1%}"})
 
 
 if __name__ == "__main__":

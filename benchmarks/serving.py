@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 import parts
 import psutil
+from page import write_table
 from stopwatch import BIN
 
 from maf.serve import Classifier
@@ -93,15 +94,16 @@ def main(model: str, tiles: str, *peers: str) -> None:
 
     classifier = Classifier(model, device="cpu")
     alone, pixels = classifier.backend(images=1), parts.arrays_for(classifier, 1)
-    print(f"A folder job: {parts.files(model, tiles):,.0f} images a second.")
-    print(f"The model alone: {1000 / parts.best_rate(300, lambda: [alone.run(pixels) for _ in range(300)]):.1f} ms.")
-    print("| Server | Requests a second | Median, ms | 99th percentile, ms | One caller, ms | MiB |")
+    milliseconds = 1000 / parts.best_rate(300, lambda: [alone.run(pixels) for _ in range(300)])
+    rows = [["A folder job; the model alone", f"{parts.files(model, tiles):,.0f}", "", "", f"{milliseconds:.1f}", ""]]
     for name, (command, route, body) in servers.items():
         with started(command, route, body) as (url, pid):
             busy, lone = load(url, body, CALLERS, SECONDS), load(url, body, 1, 2)
             processes = [parent := psutil.Process(pid), *parent.children(recursive=True)]
             memory = sum(each.memory_info().rss for each in processes) / 2**20
-            print(f"| {name} | {busy} | {lone.median / 1000:.1f} | {memory:.0f} |", flush=True)
+            rows.append([name, busy, f"{lone.median / 1000:.1f}", f"{memory:.0f}"])
+    header = ["Server", "Requests a second", "Median, ms", "99th percentile, ms", "One caller, ms", "MiB"]
+    write_table("The server", header, rows)
 
 
 def million(model: str, tiles: str) -> None:

@@ -7,7 +7,9 @@ import csv
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -23,9 +25,9 @@ def plain_body(run: Path) -> Callable:
     """The run's network with MAF as the formula is written, and nothing folded."""
     import torch
 
-    from maf.models import weights
     from maf.models.branches import plain
-    from maf.models.network import with_sites
+    from maf.models.checkpoints import read_tensors
+    from maf.models.network import build, with_sites
 
     class Plain(torch.nn.Module):
         def __init__(self, _: str, site: torch.nn.Module) -> None:
@@ -35,7 +37,10 @@ def plain_body(run: Path) -> Callable:
         def forward(self, x: torch.Tensor) -> torch.Tensor:
             return plain(x, self.weights, self.names)
 
-    return with_sites(weights.load(open_model(run)), Plain).body
+    model = open_model(run)
+    network = build(replace(model.card, outputs={}))  # Its body then gives the logits alone.
+    network.load_state_dict(read_tensors(model.path), strict=False)
+    return with_sites(network, Plain).body
 
 
 def loader(run: Path) -> Callable[[Path], np.ndarray]:
@@ -55,7 +60,7 @@ def loader(run: Path) -> Callable[[Path], np.ndarray]:
 
 
 def prepare(kind: str, run: Path, paths: list[Path]) -> None:
-    """Write stock.onnx into the run, and for "quantise" NNCF's default INT8 of it."""
+    """Write stock.onnx into the run; or NNCF's INT8 of it, by its defaults or tuned."""
     load = loader(run)
     if kind == "export":
         import torch
@@ -64,14 +69,26 @@ def prepare(kind: str, run: Path, paths: list[Path]) -> None:
         torch.onnx.export(
             plain_body(run), (example,), run / "stock.onnx", dynamic_shapes=({0: "batch"},), verbose=False
         )
-    else:
-        import nncf
-        import openvino
+        return
+    import nncf
+    import openvino
 
-        sample = nncf.Dataset(paths[:: max(1, len(paths) // 100)], lambda path: load(path)[None])
-        openvino.save_model(
-            nncf.quantize(openvino.Core().read_model(run / "stock.onnx"), sample), run / "stock-int8.xml", False
-        )
+    graph, settings = openvino.Core().read_model(run / "stock.onnx"), {}
+    if kind == "make-nncf-tuned":  # With a quantiser before the max-pool, as by default, OpenVINO's answers are wrong.
+        ignored = nncf.IgnoredScope(names=inside_maf(graph), types=["MaxPool"])
+        settings = {"preset": nncf.QuantizationPreset.MIXED, "ignored_scope": ignored}
+    sample = nncf.Dataset(paths[:: max(1, len(paths) // 100)], lambda path: load(path)[None])
+    openvino.save_model(nncf.quantize(graph, sample, **settings), run / f"{kind.removeprefix('make-')}.xml", False)
+
+
+def inside_maf(graph: Any) -> list[str]:
+    """The products of each blend, and the sums of those."""
+    inside = []
+    for node in graph.get_ordered_ops():
+        kind, sources = node.get_type_name(), {each.get_node().get_friendly_name() for each in node.input_values()}
+        if kind in ("Multiply", "Sigmoid", "Mish") or (kind == "Add" and sources <= set(inside)):
+            inside.append(node.get_friendly_name())
+    return inside
 
 
 def runtime(kind: str, run: Path) -> Callable[[np.ndarray], np.ndarray]:
@@ -88,15 +105,15 @@ def runtime(kind: str, run: Path) -> Callable[[np.ndarray], np.ndarray]:
     import openvino
 
     # Its default is bfloat16 where the processor has that. The FP32 row must be FP32; the INT8 row keeps the default.
-    int8 = kind == "openvino-int8"
+    int8 = kind.startswith("nncf")
     settings = {} if int8 else {"INFERENCE_PRECISION_HINT": "f32"}
-    compiled = openvino.Core().compile_model(run / ("stock-int8.xml" if int8 else "stock.onnx"), "CPU", settings)
+    compiled = openvino.Core().compile_model(run / (f"{kind}.xml" if int8 else "stock.onnx"), "CPU", settings)
     return lambda x: compiled(x)[0]
 
 
 def main(kind: str, run: Path, folder: Path, out: Path) -> None:
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    if kind in ("export", "quantise"):
+    if kind.startswith(("export", "make-")):
         return prepare(kind, run, paths)
     load, network, classes = loader(run), runtime(kind, run), open_model(run).card.classes
     with open(out, "w", newline="") as file:

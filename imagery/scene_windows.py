@@ -99,10 +99,12 @@ class SceneWindows:
             yield high[int((0.5 + step * 0.755) % 1 * len(high))], wide[int((0.5 + step * 0.570) % 1 * len(wide))]
 
     def _sample_blocks(self, count: int) -> list[Block]:
-        rows, columns, half, blocks = self.grid.rows, self.grid.columns, _WINDOWS_A_PLACE // 2, []
+        """Each begins at a multiple of its length, and so seldom lies across two of the file's blocks."""
+        rows, columns, blocks = self.grid.rows, self.grid.columns, []
         for y, x in self.spread_pixels(count):
             row, column = rows.window_at(y), columns.window_at(x)
-            beside = range(max(0, column - half), min(column + half, len(columns.starts)))
+            first = column - column % _WINDOWS_A_PLACE
+            beside = range(first, min(first + _WINDOWS_A_PLACE, len(columns.starts)))
             blocks.append(Block(range(row, row + 1), beside))
         return list(dict.fromkeys(blocks))
 

@@ -21,7 +21,7 @@ from .preprocessing import Batch, Preprocessor
 from .sources import FileSource, Source
 
 _PIPE_BYTES = 1 << 20
-_SECONDS_TO_START = 0.25
+_SECONDS_TO_START = 0.4
 
 
 class ParallelReader:
@@ -38,9 +38,9 @@ class ParallelReader:
             files = [(source.path, source.name) for source in sources if isinstance(source, FileSource)]
             if len(files) == len(sources):
                 return self._ask(files)
-        began = time.perf_counter()
+        began = time.thread_time()
         result = self._preprocessor.batch(sources)
-        self._reading += time.perf_counter() - began
+        self._reading += time.thread_time() - began
         self._files += len(sources)
         return result
 

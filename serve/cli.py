@@ -1,6 +1,9 @@
 """The `maf-infer` command."""
 
+import atexit
+import gc
 import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -45,6 +48,7 @@ def infer_command(model: str, inputs: tuple[str, ...], **given: object) -> None:
     an INPUT may be a delivery's folder or archive, or a STAC item. Both may be https, s3, gs or az URLs.
     """
     options = InferOptions().updated(given)
+    _spare_the_collector()
     from ..runtime.predictor import Predictor
     from ..runtime.shipped import find_model
 
@@ -58,6 +62,13 @@ def infer_command(model: str, inputs: tuple[str, ...], **given: object) -> None:
 
         failed = _print_summary(classify_tiles(predictor, inputs, options))
     sys.exit(SOME_INPUTS_FAILED if failed else 0)
+
+
+def _spare_the_collector() -> None:
+    """Searching the modules for garbage, as they load and again at the exit, takes a tenth of a small job's time."""
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _print_summary(done: "Summary") -> int:
