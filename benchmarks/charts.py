@@ -17,6 +17,7 @@ def peers() -> bytes:
     colours = [charts.BLUE if name.startswith("maf") else charts.GREY for name, *_ in rows]
     axes.bar_label(axes.barh([row[0] for row in rows], [number(row[1]) for row in rows], color=colours), padding=3)
     axes.set(xlabel="tiles a second, MAF ResNet-50 at 224 px on two cores", ylim=(len(rows) - 0.5, -0.5))
+    axes.margins(x=0.1)
     return charts.png(figure)
 
 

@@ -40,6 +40,7 @@ def with_whole_pixels(model: onnx.ModelProto, black: int) -> onnx.ModelProto:
         op.name_last(WHOLE_PIXELS)
         op("Conv", WHOLE_PIXELS, filters, bias - (filters * (mean + black)).sum(axis=(1, 2, 3)), **attributes)
         op.name_last(stem.output[0])
+        op.nodes[-1].name = stem.name
     return rebuilt(model, without_unused(op.nodes, model), op.constants)
 
 

@@ -5,6 +5,7 @@ A random head would send its errors back through features that are good already 
 
 import math
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ _RIDGE, _ITERATIONS = 0.01, 40
 @torch.no_grad()
 def freeze(network: Network, stages: int, bands: int) -> None:
     """All that runs before the first convolution of a later stage. Stage 1 works at 1/4 of the input's size."""
-    ran: list[tuple[nn.Module, Tensor]] = []
+    ran: list[tuple[nn.Module, Any]] = []
     with ExitStack() as hooks:
         for module in network.body.modules():
             if list(module.parameters(recurse=False)):

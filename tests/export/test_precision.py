@@ -167,9 +167,10 @@ def test_sensitive_layers_return_to_float_in_bounded_rounds(spoilt, model, tiles
     grid_for, made = quantising.grid_for, []
 
     def coarse(values, profile):
+        """For the max-pool's input and output, which share one."""
         scale, zero = grid_for(values, profile)
         made.append(scale)
-        return (scale * np.float32(1000), zero) if spoilt and len(made) == 2 else (scale, zero)
+        return (scale * np.float32(1000), zero) if spoilt and len(made) in (2, 3) else (scale, zero)
 
     monkeypatch.setattr(quantising, "grid_for", coarse)
     if not spoilt:  # A gate that nothing can pass.

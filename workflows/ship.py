@@ -1,4 +1,4 @@
-"""The last step of a shipped model's recipe: python ship.py NAME RUN DATA SHARE
+"""The last step of a shipped model's recipe: python -m maf.workflows.ship NAME RUN DATA SHARE
 
 It prunes the run by that share, and writes the package's three files. Training it further gained nothing.
 """
@@ -11,19 +11,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from maf.core.stored import open_model
-from maf.export import export
-from maf.imagery.options import ImageryOptions
-from maf.imagery.preprocessing import Preprocessor
-from maf.imagery.sources import FileSource
-from maf.models import weights
-from maf.runtime import shipped
-from maf.train import pruning, start
-from maf.train.options import Recipe
+from ..core.stored import open_model
+from ..export import export
+from ..imagery.options import ImageryOptions
+from ..imagery.preprocessing import Preprocessor
+from ..imagery.sources import FileSource
+from ..models import weights
+from ..runtime import shipped
+from ..train import pruning, start
+from ..train.config import RECIPES
+from ..train.options import Recipe
 
 
 def main(name: str, run: Path, data: Path, share: float) -> None:
-    recipe = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text())
+    recipe = tomllib.loads((RECIPES / f"{name}.toml").read_text())
     model, paths = open_model(run), sorted(data.glob("train/*/*"))
     network, reader = weights.load(model), Preprocessor(model.card.inputs, ImageryOptions())
 
