@@ -45,7 +45,10 @@ def with_whole_pixels(model: onnx.ModelProto, black: int) -> onnx.ModelProto:
 
 
 def with_flat_products(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
-    """With a Gemm for each linear layer that is applied at every position, as in ConvNeXt; and their outputs."""
+    """With a 1 × 1 convolution for each linear layer that is applied at every position, and their outputs.
+
+    ConvNeXt's are such. On a CPU, a convolution has the faster INT8 kernel.
+    """
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     products = {
         node.output[0]: node
@@ -60,7 +63,9 @@ def with_flat_products(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[st
             continue
         x, matrix = product.input[0], numpy_helper.to_array(stored[product.input[1]])
         takes, gives = matrix.shape
-        outputs.append(op("Gemm", op("Reshape", x, np.array([-1, takes])), matrix.T.copy(), node.input[1], transB=1))
-        op("Reshape", outputs[-1], op("Concat", op("Shape", x, end=-1), np.array([gives]), axis=0))
+        column = op("Transpose", op("Reshape", x, np.array([1, -1, 1, takes])), perm=[0, 3, 1, 2])
+        outputs.append(op("Conv", column, matrix.T[..., None, None].copy(), node.input[1]))
+        shape = op("Concat", op("Shape", x, end=-1), np.array([gives]), axis=0)
+        op("Reshape", op("Transpose", outputs[-1], perm=[0, 2, 3, 1]), shape)
         op.name_last(node.output[0])
     return (rebuilt(model, without_unused(op.nodes, model), op.constants), outputs) if outputs else (model, [])
