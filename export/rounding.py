@@ -86,9 +86,7 @@ class _Inputs:
             windows = sliding_window_view(padded, self._kernel, (1, 2))[:, ::down, ::across]  # type: ignore[call-overload]
             places = random.permutation(windows.shape[1] * windows.shape[2])[: self._an_image]
             x = np.moveaxis(windows[:, *np.divmod(places, windows.shape[2])], 1, 0)
-        else:
-            x = random.permutation(x)[: self._an_image]
-        self._patches.append(x.reshape(len(x), -1, self._width))
+        self._patches.append(x.reshape(len(x), -1, self._width)[: self._an_image])
 
     def add_up(self) -> None:
         patches = np.ascontiguousarray(np.concatenate(self._patches).swapaxes(0, 1))

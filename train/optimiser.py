@@ -31,8 +31,9 @@ def _warm_up_then_cosine(step: int, steps: int, warmup: float) -> float:
 
 def optimizer_for(network: Network, recipe: Recipe, lr: float, device: torch.device) -> torch.optim.Optimizer:
     blends = {site.weights for site in sites(network).values()}
-    for blend in blends if recipe.maf_lr == 0 else ():
-        blend.requires_grad_(False)
+    if recipe.maf_lr == 0:
+        for blend in blends:
+            blend.requires_grad_(False)
     head = set(network.get_submodule(head_of(network)).parameters())
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in network.parameters():

@@ -50,8 +50,10 @@ def load(model: StoredModel, options: RuntimeOptions, device: str, images: int |
         return core.compile_model(graph, "CPU", settings)
 
     try:
-        once = partial(compiled_once, openvino, core, model.path, batch, settings, compile_it)
-        compiled = once() if options.keeps_compiled else compile_it()
+        if options.keeps_compiled:
+            compiled = compiled_once(openvino, core, model.path, batch, settings, compile_it)
+        else:
+            compiled = compile_it()
     except Exception as error:  # Its front end has error classes of its own.
         cause = str(error).strip().splitlines()[-1]
         raise MafError(f"OpenVINO cannot load {model.path}: {cause}. Copy or export it again.") from error
